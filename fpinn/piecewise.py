@@ -1,13 +1,15 @@
 """A function of time that is a polynomial on each of a row of windows."""
 
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from fpinn._jax.arrays import padded, padded_size
+from fpinn._jax.arrays import array_module, padded, padded_size
 from fpinn.operators.quadrature import legendre_sum
+from fpinn.shapes import Array, Count, PerWindow, Vector
 
 
 class Piecewise(NamedTuple):
@@ -17,14 +19,13 @@ class Piecewise(NamedTuple):
     because windows next to it can be far shorter than the spacing of floats there.
     """
 
-    origin: Any  # (windows,)
-    start: Any
-    width: Any
-    power: Any
-    coefficients: Any  # (windows, components, degree + 1)
+    origin: PerWindow
+    start: PerWindow
+    width: PerWindow
+    power: PerWindow
+    coefficients: Float[Array, "windows components terms"]
 
-    def __call__(self, t: Any) -> jax.Array:
-        """The values at a vector of times, with shape (times, components)."""
+    def __call__(self, t: Vector) -> Float[Array, "times components"]:
         window, x = locate(self, t)
         return legendre_sum(self.coefficients, window, x)
 
@@ -40,18 +41,23 @@ class Piecewise(NamedTuple):
         return longer._replace(start=np.where(unused, np.inf, longer.start))
 
 
-def locate(pieces: Piecewise, t: jax.Array) -> tuple[jax.Array, jax.Array]:
+def locate(pieces: Piecewise, t: Vector) -> tuple[Array, Vector]:
     """The window of each time, and its coordinate x there."""
-    origin, start, width, power = map(jnp.asarray, pieces[:4])
+    xp = array_module(pieces, t)
+    origin, start, width, power = map(xp.asarray, pieces[:4])
 
     # Many windows may start at one float, so `searchsorted` on origin + start would not do.
-    def halve(window: jax.Array, stride: Any) -> tuple[jax.Array, None]:
-        later = jnp.minimum(window + stride, len(start) - 1)
-        return jnp.where(t - origin[later] >= start[later], later, window), None
+    def halve(window: Array, stride: Count) -> Array:
+        later = xp.minimum(window + stride, len(start) - 1)
+        return xp.where(t - origin[later] >= start[later], later, window)
 
-    strides = 1 << np.arange(len(start).bit_length(), dtype=np.int32)
-    window = jax.lax.scan(halve, jnp.zeros(t.shape, np.int32), strides, reverse=True)[0]
+    strides = 1 << np.arange((len(start) - 1).bit_length(), dtype=np.int32)[::-1]
+    first = xp.zeros(t.shape, np.int32)
+    if xp is np:
+        window = reduce(halve, strides, first)
+    else:
+        window = jax.lax.scan(lambda *pair: (halve(*pair), None), first, strides)[0]
     fraction = (t - origin[window] - start[window]) / width[window]
     at_singularity = (fraction <= 0) & (power[window] != 1)
-    mapped = jnp.where(at_singularity, 1, fraction) ** power[window]
-    return window, jnp.where(at_singularity, 0, mapped)
+    mapped = xp.where(at_singularity, 1, fraction) ** power[window]
+    return window, xp.where(at_singularity, 0, mapped)

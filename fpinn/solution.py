@@ -11,18 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fpinn._jax.arrays import extremes, is_traced
+from fpinn._jax.arrays import array_module, extremes, is_traced
 from fpinn._jax.chunks import map_rows
 from fpinn.checks import real_array
 from fpinn.errors import OutsideSpanError, Status
 from fpinn.io import storage
 from fpinn.operators.quadrature import legendre_series, radau_nodes
 from fpinn.piecewise import Piecewise
+from fpinn.shapes import Array, Span, Vector
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_VALUES_IN_CHUNK = 2**15
+# NumPy finds fewer values in about half a millisecond, with nothing to compile.
+_FEWEST_COMPILED = 2**10
+_VALUES_IN_CHUNK = 2**15  # which fit in the cache
 # A polyline starts with points all over the span and in every window, and halves the steps that
 # sag by more than a fraction of a pixel. The limits stop it at a jump, and in a huge system.
 _EVEN_POINTS, _POINTS_IN_WINDOW, _PIXEL = 300, 8, 3e-4
@@ -132,9 +135,15 @@ class Solution:
         if is_traced(self, t):
             return _traced_values(self, t.reshape(-1)).reshape(shape)
         check_times(t, self.t_span)
-        shared = self._padded_pieces, np.array(self.t_span), self.u0
-        sizes = 1024, max(1024, _VALUES_IN_CHUNK // self.u0.size)
-        return map_rows(_known_values, shared, (t.reshape(-1),), shape, sizes=sizes)
+        t, known = t.reshape(-1), (np.array(self.t_span), np.asarray(self.u0))
+        if t.size * self.u0.size < _FEWEST_COMPILED:
+            with np.errstate(all="ignore"), jax.core.eval_context():
+                values = _known_values(
+                    Piecewise(*map(np.asarray, self.pieces)), *known, np.asarray(t)
+                )
+                return jax.device_put(values.reshape(shape))
+        sizes = _FEWEST_COMPILED, max(_FEWEST_COMPILED, _VALUES_IN_CHUNK // self.u0.size)
+        return map_rows(_known_values, (self._padded_pieces, *known), (t,), shape, sizes=sizes)
 
     @cached_property
     def _padded_pieces(self) -> Piecewise:
@@ -237,9 +246,10 @@ def check_times(t: np.ndarray, t_span: tuple[float, float], remedy: str = "Solve
             )
 
 
-def _known_values(pieces: Piecewise, t_span: jax.Array, u0: jax.Array, t: jax.Array) -> jax.Array:
+def _known_values(pieces: Piecewise, t_span: Span, u0: Array, t: Vector) -> Array:
     values = pieces(t.clip(*t_span))
-    return jnp.where((t[:, None] <= t_span[0]) & ~jnp.isnan(values), u0, values)
+    xp = array_module(values)
+    return xp.where((t[:, None] <= t_span[0]) & ~xp.isnan(values), u0, values)
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Telling known arrays from traced ones, and padding them so that few shapes are compiled."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -24,6 +25,13 @@ def array_module(*arrays: Any) -> Any:
     """NumPy, which reshapes and pads without compiling, unless an array is out of its reach."""
     out_of_reach = jax.core.Tracer if jax.default_backend() == "cpu" else jax.Array
     return jnp if any(isinstance(leaf, out_of_reach) for leaf in jax.tree.leaves(arrays)) else np
+
+
+def log_gamma(x: Any) -> Any:
+    """In NumPy for a known array, where SciPy's would take long to import."""
+    if array_module(x) is jnp:
+        return jax.lax.lgamma(x)
+    return np.array([*map(math.lgamma, x.ravel())]).reshape(x.shape)
 
 
 def float_type(array: Any) -> np.dtype:

@@ -86,6 +86,13 @@ def quick_to_compile(function: Callable[..., Any], *static: str) -> Callable[...
     return bounded_jit(function, static_argnames=static, quick=True)
 
 
+def differentiated_as(full: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+    """`plain`, with the derivatives of an equal function that is traced only if they are needed."""
+    function = jax.custom_jvp(plain)
+    function.defjvp(partial(jax.jvp, full))
+    return function
+
+
 @lru_cache(maxsize=64)
 def vectorised(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jit` for long arrays: with 512-bit vectors, and the plainer of two schedules."""

@@ -4,11 +4,12 @@ Diethelm, The Analysis of Fractional Differential Equations, 2010, lemma 6.2.
 """
 
 import math
+from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fpinn._jax.arrays import array_module, log_gamma
 from fpinn.kernels.kernel import Kernel, Place, PowerLaw, Rules, Stencil, ToFine
 from fpinn.operators.quadrature import (
     FINE_REMAINDERS,
@@ -21,6 +22,8 @@ from fpinn.shapes import Array, AtPoints, PerComponent, PerMode, PerPoint, Scala
 
 class Caputo(Kernel):
     """Caputo's derivative, the default: a memory that fades as a power of time."""
+
+    tabulates_in_numpy: ClassVar[bool] = True
 
     def tables(self, rules: Rules) -> tuple[Weights, Weights, PerMode]:
         """A power law looks the same on every window, so its weights only need scaling."""
@@ -58,13 +61,15 @@ def taylor(derivatives: Array, elapsed: PerPoint) -> AtPoints:
 def fine_shares(order: PerComponent) -> Array:
     """The share of the kernel's integral around each fine point: (components, 1, fine points)."""
     order = order[:, None, None]
-    return order * FINE_WEIGHTS[None] * jnp.exp((order - 1) * np.log(FINE_REMAINDERS))
+    return (
+        order * FINE_WEIGHTS[None] * array_module(order).exp((order - 1) * np.log(FINE_REMAINDERS))
+    )
 
 
 def kernel_integral(order: PerComponent, log_lags: PerPoint) -> Array:
     """lag^a / Gamma(a + 1), with shape (components, points, 1)."""
     order = order[:, None, None]
-    return jnp.exp(order * log_lags[:, None] - jax.lax.lgamma(order + 1))
+    return array_module(order, log_lags).exp(order * log_lags[:, None] - log_gamma(order + 1))
 
 
 def _unit_weights(order: PerComponent, power: Scalar, to_fine: ToFine) -> Weights:

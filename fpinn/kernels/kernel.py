@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from fpinn._jax.arrays import is_traced
+from fpinn._jax.arrays import array_module, is_traced
 from fpinn._jax.tracing import Elementwise
 from fpinn.checks import finite_array
 from fpinn.operators.memory import SPACING, Fading, Modes
@@ -45,6 +45,10 @@ class Rules(NamedTuple):
     power: Scalar  # a singular window's coordinate is x = (its fraction)^power
     to_fine: tuple[ToFine, ToFine]  # on a regular window, and on a singular one
     tables: Any = None  # from `Kernel.tables`
+
+    @property
+    def nodes(self) -> int:
+        return self.to_fine[0].shape[1]
 
 
 class Place(NamedTuple):
@@ -105,6 +109,7 @@ class Kernel(ABC):
     stages: ClassVar[int] = 1  # sets of modes that each component has
     mode_spacing: ClassVar[float] = SPACING
     shortest_lag: ClassVar[float] = 1.0  # in horizons, that its modes resolve on any mesh
+    tabulates_in_numpy: ClassVar[bool] = False  # for known numbers, which spares a compilation
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(
@@ -145,7 +150,7 @@ class Kernel(ABC):
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:
         """The power of t with which a solution leaves a singular point."""
         # Above order 1 the solution also holds whole powers of t, which the square root keeps.
-        return jnp.where(order.min() <= 1, order.min(), 0.5)
+        return array_module(order).where(order.min() <= 1, order.min(), 0.5)
 
     def tables(self, rules: Rules) -> Any:
         """Whatever is worth computing once for all windows."""

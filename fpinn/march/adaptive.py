@@ -14,7 +14,7 @@ from fpinn.march.loop import RUNNING, State, march
 from fpinn.march.newton import TrialSpace
 from fpinn.march.record import Record
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import Memory, modes_for
+from fpinn.march.window import Memory, make_rules, modes_for
 from fpinn.shapes import PerComponent
 
 MAX_WINDOWS = 100_000
@@ -103,9 +103,12 @@ def _run(job: Job, controller: Controller, peak: PerComponent, most: int, kept: 
     capacity = 64 if system.size <= SMALL_SYSTEM else 16 if cheap else 4
     compiled, (t0, t1) = quick_to_compile(march, "nodes", "capacity"), system.t_span
     state, status = State.at_start(system, Memory.empty(system, modes, nodes, kept), peak), RUNNING
+    rules = make_rules(system, nodes, modes) if system.kernel.tabulates_in_numpy else None
     batches: list[Record] = []
     while status == RUNNING and len(batches) * capacity < most and not _crawling(batches):
-        state, *outputs = compiled(system, space, controller, state, modes, nodes, capacity)
+        state, *outputs = compiled(
+            system, space, controller, state, modes, nodes, capacity, None, rules
+        )
         (record, count), status = jax.tree.map(np.asarray, outputs), Status(int(state.status))
         batches.append(jax.tree.map(np.copy, record.first(count)))
         report((np.asarray(state.window.origin) + np.asarray(state.window.start) - t0) / (t1 - t0))

@@ -9,12 +9,14 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from fpinn._jax import lapack
+from fpinn._jax.compiled import differentiated_as
 from fpinn.equations.structured import Structured
 from fpinn.march import krylov
 from fpinn.shapes import Array, AtNodes, AtPoints, Jacobian, PerComponent, Scalar, Weights
 
 _FINEST = 0.6  # as a power of the precision; stiffness costs the other digits
-_MOST_LEFT = 30  # times the tolerance. An iteration that stops short of this gives NaN.
+_SLACK = 30  # times the tolerance, where an iteration stalls
+_MOST_LEFT = 0.1  # of the residual, whatever the tolerance: an error estimate needs its first digit
 
 
 class Iterative(NamedTuple):
@@ -37,37 +39,44 @@ class Iterative(NamedTuple):
         return self.jacobian.reduced(gain)[..., None]
 
     def solve(self, right_sides: AtNodes, rtol: Scalar = 0.0) -> AtNodes:
-        rtol = jnp.maximum(rtol, float(np.finfo(right_sides.dtype).eps) ** _FINEST)
+        rtol = stop_gradient(rtol)
         weights, jacobian, scale = stop_gradient(self)
         forward = jacobian.preconditioner(weights)
 
         def backward(x: AtNodes) -> AtNodes:
             return jax.linear_transpose(forward, x)(x)[0]
 
-        def solved(
-            operator: krylov.Linear, inverse: krylov.Linear, b: AtNodes, unit: Array
-        ) -> Array:
-            x, left = krylov.iterate(
-                lambda x: operator(x * unit) / unit,
-                lambda x: inverse(x * unit) / unit,
-                b / unit,
-                rtol,
-            )
-            return x * unit * jnp.where(left <= _MOST_LEFT * rtol, 1, np.nan)
-
         return jax.lax.custom_linear_solve(
-            lambda x: x - by_block(self.weights, self.slope(x)),
+            self._applied,
             right_sides,
-            lambda operator, b: solved(operator, forward, b, scale),
-            lambda operator, b: solved(operator, backward, b, 1 / scale),
+            lambda operator, b: _iterated(operator, forward, b, scale, rtol),
+            lambda operator, b: _iterated(operator, backward, b, 1 / scale, rtol),
         )
 
     def solve_with_slope(self, right_sides: AtNodes, rtol: Scalar) -> tuple[AtNodes, AtNodes]:
         """The slope follows from the equation, as df/du would blow up what the iteration left."""
-        x = self.solve(right_sides, rtol)
+        x = differentiated_as(Iterative.solve, Iterative._forward)(self, right_sides, rtol)
         rows = jnp.abs(self.weights).sum(axis=-1)  # which a singular window spreads very widely
         inverse = jax.vmap(lapack.inverse)(self.weights / rows[..., None]) / rows[:, None]
         return x, by_block(inverse, x - right_sides)
+
+    def _forward(self, b: AtNodes, rtol: Scalar) -> AtNodes:
+        inverse = self.jacobian.preconditioner(self.weights)
+        return _iterated(self._applied, inverse, b, self.scale, rtol)
+
+    def _applied(self, x: AtNodes) -> AtNodes:
+        return x - by_block(self.weights, self.slope(x))
+
+
+def _iterated(
+    operator: krylov.Linear, inverse: krylov.Linear, b: AtNodes, unit: Array, rtol: Scalar
+) -> AtNodes:
+    """The x with operator(x) = b, or NaN if the iteration stops well short of `rtol`."""
+    rtol = jnp.maximum(rtol, float(np.finfo(b.dtype).eps) ** _FINEST)
+    x, left = krylov.iterate(
+        lambda x: operator(x * unit) / unit, lambda x: inverse(x * unit) / unit, b / unit, rtol
+    )
+    return x * unit * jnp.where(left <= jnp.minimum(_SLACK * rtol, _MOST_LEFT), 1, np.nan)
 
 
 def by_block(matrices: Weights, values: AtNodes) -> AtPoints:

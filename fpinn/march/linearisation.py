@@ -1,7 +1,6 @@
 """A = I - W df/du, the Jacobian of the residual u - known - W f(u)."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Float
 
 from fpinn._jax import lapack
+from fpinn._jax.compiled import differentiated_as
 from fpinn.equations.structured import Structured
 from fpinn.march import krylov
 from fpinn.march.iterative import Iterative
@@ -60,29 +60,37 @@ class Linearisation(NamedTuple):
 
     def solve_with_slope(self, right_sides: AtNodes, rtol: Scalar) -> tuple[AtNodes, AtNodes]:
         """`solve`, and the `slope` of that. A direct solve has no use for a tolerance."""
-        x = self.solve(right_sides)
+        solve = differentiated_as(Linearisation._differentiably, Linearisation._forward)
+        x = self._in_units(right_sides, solve)
         return x, self.slope(x)
 
     def solve(self, right_sides: Float[Array, "count components nodes"]) -> AtNodes:
         """A^-1 applied to each of `right_sides`."""
-        weights, jacobian, scale, coupling = self
-        if len(scale) > 1:
-            units = jnp.resize(scale, (1, jacobian.shape[1]))
-            jacobian, right_sides = jacobian * (units / scale)[..., None], right_sides / scale
-        scaled = Linearisation(weights, jacobian, scale, coupling)
-        forward: Callable[..., jax.Array] = _directly
-        if len(scale) >= _LARGE_SYSTEM and coupling is None:
-            # On an accelerator, each of the iteration's small steps would be a launch.
-            forward = partial(
-                jax.lax.platform_dependent, cpu=sequential_vmap(_iteratively), default=_directly
-            )
-        solutions = jax.lax.custom_linear_solve(
-            lambda x: x - jnp.sum(weights * scaled.slope(x)[:, :, None], axis=-1),
-            right_sides,
-            lambda _, b: forward(scaled, b),
-            lambda _, b: _directly(scaled, b, transposed=True),
+        return self._in_units(right_sides, Linearisation._differentiably)
+
+    def _in_units(
+        self, b: AtNodes, solve: Callable[["Linearisation", AtNodes], AtNodes]
+    ) -> AtNodes:
+        if len(scale := self.scale) == 1:
+            return solve(self, b)
+        units = jnp.resize(scale, (1, self.jacobian.shape[1]))
+        scaled = self._replace(jacobian=self.jacobian * (units / scale)[..., None])
+        return solve(scaled, b / scale) * scale
+
+    def _forward(self, b: AtNodes) -> AtNodes:
+        if len(self.scale) < _LARGE_SYSTEM or self.coupling is not None:
+            return _directly(self, b)
+        # On an accelerator, each of the iteration's small steps would be a launch.
+        iteratively = sequential_vmap(_iteratively)
+        return jax.lax.platform_dependent(self, b, cpu=iteratively, default=_directly)
+
+    def _differentiably(self, b: AtNodes) -> AtNodes:
+        return jax.lax.custom_linear_solve(
+            lambda x: x - jnp.sum(self.weights * self.slope(x)[:, :, None], axis=-1),
+            b,
+            lambda _, b: self._forward(b),
+            lambda _, b: _directly(self, b, transposed=True),
         )
-        return solutions * scale if len(scale) > 1 else solutions
 
 
 def linearisation_of(

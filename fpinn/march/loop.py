@@ -77,13 +77,15 @@ def march(
     nodes: int,
     capacity: int,
     nudged: Callable[[Scalar], System] | None = None,
+    rules: Rules | None = None,
 ) -> tuple[State, Record, Count]:
     """Go on until the span ends, the march fails, or `capacity` windows are accepted.
 
     With `nudged`, the windows also resolve the derivative of the solution along it, from t0.
+    `rules` are made here unless they are given.
     Returns the new state, the windows, and their number.
     """
-    rules = make_rules(system, nodes, modes)
+    rules = rules or make_rules(system, nodes, modes)
     tangent = nudged and Sensitivity.at_start(nudged, rules, state.memory)
 
     def attempt(carry: tuple[State, Sensitivity | None, Record, Count]) -> tuple:
@@ -176,4 +178,7 @@ def _status(
     }
     if memory.past is not None:
         outcomes[Status.LAG_TOO_LONG] = memory.past.too_small(system, move.window)
-    return jnp.select([*outcomes.values()], [*map(np.int32, outcomes)], np.int32(RUNNING))
+    status: Count = np.int32(RUNNING)
+    for outcome, holds in reversed(outcomes.items()):
+        status = jnp.where(holds, np.int32(outcome), status)
+    return status

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fpinn._jax.arrays import is_traced
+from fpinn._jax.arrays import array_module, is_traced
 from fpinn._jax.derivatives import for_any_in_batch
 from fpinn.equations.rhs import Rhs
 from fpinn.equations.system import System
@@ -18,11 +18,10 @@ from fpinn.march.mesh import Mesh
 from fpinn.march.past import Lagged, Past, same_time
 from fpinn.operators.memory import STRIDE, Modes
 from fpinn.operators.quadrature import (
-    FINE_POINTS,
     fine_interpolation,
-    interpolation,
     nodes_and_checks,
     radau_nodes,
+    regular_to_fine,
 )
 from fpinn.shapes import AtNodes, AtPoints, PerComponent, PerMode, PerPoint, Scalar, Vector, Weights
 
@@ -70,11 +69,12 @@ class Memory(NamedTuple):
         horizon = jnp.where(self.horizon > 0, self.horizon, elapsed)
         strides = jnp.maximum(jnp.ceil(jnp.log(elapsed / horizon) / STRIDE), 0)
         both = self.modes, self.error_modes
-        slid = jax.lax.cond(
-            for_any_in_batch(strides > 0),
-            lambda: [modes.slid(m, strides) for m in both],
-            lambda: [*both],
-        )
+
+        def slide() -> tuple[PerMode, PerMode]:
+            together = modes.slid(jnp.concatenate([self.modes[None], self.error_modes]), strides)
+            return together[0], together[1:]
+
+        slid = jax.lax.cond(for_any_in_batch(strides > 0), slide, lambda: both)
         return self._replace(
             modes=slid[0], error_modes=slid[1], horizon=horizon * jnp.exp(strides * STRIDE)
         )
@@ -171,8 +171,9 @@ def make_rules(system: System, nodes: int, modes: Modes, power: Scalar | None = 
         power = system.kernel.start_power(system.order, system.t_span)
         if not system.smooth:
             # After a switch, u holds whole powers of t too. They are smoother in a root of t^power.
-            power = jnp.where(power < 1, power / jnp.ceil(power / _POWER_AFTER_A_SWITCH), power)
-    to_fine = interpolation(radau_nodes(nodes), FINE_POINTS), fine_interpolation(nodes, power)
+            xp = array_module(power)
+            power = xp.where(power < 1, power / xp.ceil(power / _POWER_AFTER_A_SWITCH), power)
+    to_fine = regular_to_fine(nodes)[:], fine_interpolation(nodes, power)
     order = system.order[:1] if system.rhs.has_one_order else system.order
     rules = Rules(order, system.initial, system.t_span, modes, power, to_fine)
     return rules._replace(tables=system.kernel.tables(rules))
@@ -183,8 +184,7 @@ def pose(
 ) -> tuple[Equation, Stencil, Memory]:
     """A window's equation and kernel, and the memory with a horizon that covers the window."""
     singular, before = window.start == 0, window.origin - system.t_span[0] + window.start
-    regular_to_fine, singular_to_fine = rules.to_fine
-    x = nodes_and_checks(regular_to_fine.shape[1])
+    x = nodes_and_checks(rules.nodes)
     log_fractions = np.log(x) / (power := jnp.where(singular, rules.power, 1))
     lags = window.width * jnp.where(singular, jnp.exp(log_fractions), x[:])
     t = inside(window, window.origin + (window.start + lags))
@@ -199,7 +199,7 @@ def pose(
         t=t,
         singular=singular,
         power=power,
-        to_fine=jnp.where(singular, singular_to_fine, regular_to_fine),
+        to_fine=jnp.where(singular, rules.to_fine[1], rules.to_fine[0]),
         horizon=memory.horizon,
     )
     stencil = system.kernel.stencil(rules, place)

@@ -11,7 +11,8 @@ time outgrows the horizon the grid slides: slow rates are born, and the fastest 
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cache
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.polynomial import chebyshev, polynomial
 
+from fpinn._jax.arrays import array_module
 from fpinn.operators.quadrature import FINE_REMAINDERS, FINE_WEIGHTS, interpolation
 from fpinn.shapes import Array, PerComponent, PerMode, PerPoint, Scalar, Vector
 
@@ -28,6 +30,7 @@ SLOW_RATES = chebyshev.chebpts1(16)
 SLOW = len(SLOW_RATES)
 STRIDE = 5 * SPACING  # of log horizon in one slide; each slide rounds the slow modes once
 _FORGOTTEN = 36  # e-folds after which a mode is below rounding
+_SERIES_RANGE = 0.01  # of y, within which `_sinc_series` is right to rounding
 
 
 @jax.tree_util.register_static
@@ -50,21 +53,21 @@ class Modes:
 
     def power_law(self, order: PerComponent) -> PerMode:
         """The weight of each mode in t^(order - 1) / Gamma(order)."""
-        order, spacing = order[..., None], self.spacing
+        xp, order, spacing = array_module(order), order[..., None], self.spacing
         log_rates = np.log(self.rates[SLOW:])
-        fast = spacing / np.pi * jnp.sin(np.pi * order) * jnp.exp((1 - order) * log_rates)
+        fast = spacing / np.pi * xp.sin(np.pi * order) * xp.exp((1 - order) * log_rates)
 
         # The k-th moment of the weights below the first rate is a geometric series in k + 1 - a.
         p = np.arange(1, SLOW + 1) - order
-        near_zero = jnp.abs(p) < 0.01
-        away = jnp.where(near_zero, 1, p)
-        ratio = jnp.where(
+        near_zero = xp.abs(p) < _SERIES_RANGE
+        away = xp.where(near_zero, 1, p)
+        ratio = xp.where(
             near_zero,
             _sinc_series(-((np.pi * p) ** 2)) / _sinc_series((spacing / 2 * p) ** 2),
-            spacing / np.pi * jnp.sin(np.pi * away) / (2 * jnp.sinh(spacing / 2 * away)),
+            spacing / np.pi * xp.sin(np.pi * away) / (2 * xp.sinh(spacing / 2 * away)),
         )
-        moments = ratio * jnp.exp(p * (np.log(FIRST_RATE) - spacing / 2))
-        return jnp.concatenate([moments @ _alternating_monomials(), fast], axis=-1)
+        moments = ratio * xp.exp(p * (np.log(FIRST_RATE) - spacing / 2))
+        return xp.concatenate([moments @ _alternating_monomials()[:], fast], axis=-1)
 
     def slid(self, modes: PerMode, strides: Scalar) -> PerMode:
         """The same past, for a horizon that is exp(strides * STRIDE) times as long."""
@@ -105,11 +108,12 @@ class Fading(NamedTuple):
         return modes + (self.change * modes + added)
 
 
-def _sinc_series(square: Any) -> Any:
+def _sinc_series(square: Array) -> Array:
     """sinh(y) / y from y^2, for small y."""
     return 1 + square / 6 * (1 + square / 20 * (1 + square / 42))
 
 
+@cache
 def _alternating_monomials() -> np.ndarray:
     """Entry (k, m) is (-1)^k times the coefficient of z^k in slow rate m's Lagrange basis."""
     nodes = -SLOW_RATES.astype(np.longdouble)

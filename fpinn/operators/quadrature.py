@@ -11,8 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from numpy.polynomial import legendre
+
+from fpinn._jax.arrays import array_module, is_traced
 
 # The tanh-sinh rule on [0, 1] (Takahasi and Mori, 1974). It takes singularities at both ends.
 _STEP = 0.08
@@ -76,9 +77,15 @@ def at_start(nodal: Any) -> Any:
 
 
 @cache
+def _legendre_values(count: int) -> np.ndarray:
+    """The first Legendre polynomials on [0, 1] at as many Radau nodes."""
+    return legendre.legvander(2 * radau_nodes(count) - 1, count - 1)
+
+
+@cache
 def _legendre_transform(count: int) -> np.ndarray:
     """The matrix that takes values at the Radau nodes to Legendre coefficients on [0, 1]."""
-    return np.linalg.inv(legendre.legvander(2 * radau_nodes(count) - 1, count - 1))
+    return np.linalg.inv(_legendre_values(count))
 
 
 def legendre_series(nodal: Any) -> Any:
@@ -86,29 +93,37 @@ def legendre_series(nodal: Any) -> Any:
     return nodal @ _legendre_transform(nodal.shape[-1]).T.astype(nodal.dtype)
 
 
-def legendre_sum(coefficients: Any, window: Any, x: jax.Array) -> jax.Array:
-    """Series (windows, components, terms) at each x in its window, by Clenshaw's recurrence."""
+def legendre_sum(coefficients: Any, window: Any, x: Any) -> Any:
+    """Series (windows, components, terms) at each x in its window."""
+    count = coefficients.shape[-1]
+    if isinstance(x, np.ndarray) and not is_traced(coefficients, window):  # with no loop in Python
+        polynomials = interpolation(radau_nodes(count), x) @ _legendre_values(count)
+        return np.einsum("...cn,...n->...c", coefficients[window], polynomials.astype(x.dtype))
 
-    def recur(sums: tuple[jax.Array, jax.Array], term: tuple[Any, Any]) -> tuple[Any, None]:
+    def clenshaw(sums: tuple[jax.Array, jax.Array], term: tuple[Any, Any]) -> tuple[Any, None]:
         (last, later), (n, column) = sums, term
         rising, falling = (2 * n + 1) / (n + 1), (n + 1) / (n + 2)
         return (column[window] + rising * y * last - falling * later, last), None
 
-    y, zeros = (
-        2 * x[:, None] - 1,
-        jnp.zeros((len(x), coefficients.shape[1]), jnp.result_type(coefficients)),
-    )
-    terms = np.arange(coefficients.shape[-1], dtype=x.dtype), jnp.moveaxis(coefficients, -1, 0)
-    return jax.lax.scan(recur, (zeros, zeros), terms, reverse=True)[0][0]
+    y = 2 * x[:, None] - 1
+    zeros = jnp.zeros((len(x), coefficients.shape[1]), jnp.result_type(coefficients))
+    terms = np.arange(count, dtype=x.dtype), jnp.moveaxis(coefficients, -1, 0)
+    return jax.lax.scan(clenshaw, (zeros, zeros), terms, reverse=True)[0][0]
 
 
-def fine_interpolation(count: int, power: ArrayLike) -> jax.Array:
+@cache
+def regular_to_fine(count: int) -> np.ndarray:
+    """`fine_interpolation` for a power of 1."""
+    return interpolation(radau_nodes(count), FINE_POINTS)
+
+
+def fine_interpolation(count: int, power: Any) -> Any:
     """The matrix (fine points, count) that takes values at the Radau nodes to the fine points."""
-    x = jnp.exp(power * np.log(FINE_POINTS))
-    return legendre_sum(legendre_series(np.eye(count))[None], 0, x)
+    x = array_module(power).exp(power * np.log(FINE_POINTS))
+    return radau_basis(count, x) if is_traced(x) else interpolation(radau_nodes(count), x)
 
 
-def product_weights(masses: Any, total: Any, to_fine: Any) -> jax.Array:
+def product_weights(masses: Any, total: Any, to_fine: Any) -> Any:
     """Weights that take a polynomial's values at the nodes to its convolution with a kernel.
 
     Substituting s' = s r turns the convolution at x = s^power into an integral over r in [0, 1] of
@@ -128,5 +143,14 @@ def product_weights(masses: Any, total: Any, to_fine: Any) -> jax.Array:
     rule = masses @ to_fine
     # The last node, r = 1, takes the mass that lies closer to it than the fine points reach.
     rule += (nodes == 1) * (total - rule.sum(axis=-1, keepdims=True))
-    shrunk = interpolation(nodes, nodes_and_checks(len(nodes))[:, None] * nodes)
-    return jnp.einsum("cpn,pnk->cpk", rule, shrunk)
+    shrunk = _shrunk(len(nodes))[:]
+    if rule.shape[1] == 1:  # one rule serves all points
+        return (rule[:, 0] @ shrunk.reshape(len(nodes), -1)).reshape(len(rule), -1, len(nodes))
+    return jnp.einsum("cpn,npk->cpk", rule, shrunk)
+
+
+@cache
+def _shrunk(count: int) -> np.ndarray:
+    """From the nodes to their multiples by each node and check point."""
+    nodes = radau_nodes(count)
+    return interpolation(nodes, nodes[:, None] * nodes_and_checks(count))
