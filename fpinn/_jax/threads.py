@@ -1,18 +1,28 @@
-"""Work on all cores, for operations so small that XLA does not spread them."""
+"""Threads beside XLA's: ours, for operations too small for it to spread, and those of BLAS."""
 
 import os
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 16
 _THREAD_LOCAL_SETTINGS: Any = jax.enable_x64, jax.default_matmul_precision, jax.default_device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+_libraries = cache(ThreadpoolController)
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """For NumPy between calls of XLA. After a product, idle threads of BLAS would keep spinning."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def map_in_threads(

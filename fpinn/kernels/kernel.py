@@ -91,15 +91,23 @@ class Stencil:
 
     def recall(self, modes: PerMode) -> AtPoints:
         """What earlier windows add to u."""
-        return (self.mode_weights * modes) @ self.fading.decay
+        return _summed(self.mode_weights, modes, self.fading.decay)
 
     def magnitude(self, modes: PerMode) -> AtPoints:
         """The size of the terms that sum to the known part of u, which sets its rounding."""
-        return jnp.abs(self.free) + jnp.abs(self.mode_weights * modes) @ abs(self.fading.decay)
+        return jnp.abs(self.free) + _summed(
+            *map(abs, (self.mode_weights, modes, self.fading.decay))
+        )
 
     def absorb(self, modes: PerMode, response: AtNodes, f: AtNodes) -> PerMode:
         """The modes after this window, on which k * f has the values `response`."""
         return self.fading.absorb(modes, f[..., -1:], f - f[..., -1:], self.to_fine)
+
+
+def _summed(weights: PerMode, modes: PerMode, decay: Float[Array, "modes points"]) -> AtPoints:
+    if weights.size == len(decay):  # the components share them, so this spares a pass over all
+        return modes @ (weights.reshape(-1, 1) * decay)
+    return (weights * modes) @ decay
 
 
 class Kernel(ABC):

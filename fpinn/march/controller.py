@@ -25,14 +25,15 @@ _LOOSEST_RTOL = 1e-4  # beyond it, the error is too large for a linear estimate
 _AIM, _GROWTH_AIM = 0.25, 0.8  # shares of the limits to aim at, so that few windows are rejected
 _ORDER_PER_NODE = 2 / 3  # on long windows, the error falls more slowly than width^nodes
 _SINGULAR_ORDER = 10 / 3  # and on a singular one only as a low power
+_RECEDING_POWER = 0.75  # 1 would suit a power of time, and 0 a solution that has forgotten it
 _LEAST_FACTOR = 0.5  # on the width after an accepted window
 _MILDEST_CUT = 0.6  # and after a rejected one
 _MOST_QUARTERINGS = 5  # in one cut of a singular window
 _SHORTEST_IN_ULPS = 64  # of the time since the segment's origin
 _SHORTEST_AFTER_A_BREAK = 1e-30  # of the time since t0, which the memory's modes resolve
-_CAUTIOUS_START = 1e-3
-_TIGHTENING = 1e-3
-_FINEST_IN_ULPS = 4
+_FIRST_SHARE, _FIRST_SHARE_OF_SETTLING = 1e-2, 1e-3  # for a PDE, the quickest in trials
+_TIGHTENING = 1e-3  # of the windows' tolerance from one march to the next, so that few are needed
+_FINEST_IN_ULPS = 4  # of that tolerance
 _DERIVATIVE_SLACK = 30  # times a window's tolerance, for the last terms of a derivative
 
 
@@ -148,8 +149,11 @@ class Controller(NamedTuple):
     def next_width(self, window: Mesh, step: Step, judged: Judgement, rejections: Count) -> Scalar:
         """The width to try next, after `rejections` rejected windows in a row before this one."""
         singular, nodes = window.start == 0, step.solved.u.shape[1]
+        # A solution gets smoother with the distance from its singular point.
+        onward = judged.accepted & ~singular & (rejections == 0)
+        receding = jnp.where(onward, 1 + window.width / window.start, 1) ** _RECEDING_POWER
         factor = jnp.minimum(
-            (_AIM / judged.excess) ** (1 / (_ORDER_PER_NODE * nodes)),
+            receding * (_AIM / judged.excess) ** (1 / (_ORDER_PER_NODE * nodes)),
             _GROWTH_AIM * self.max_growth / step.growth,
         )
         most = jnp.where((rejections > 0) & ~singular, 1, GRADING)
@@ -181,7 +185,7 @@ def _first_share(tolerance: Tolerance, system: System) -> float:
     """Of the span, for the first window. A PDE cannot afford one that is far too long."""
     if not system.rhs.is_structured or system.rhs.is_sparse:
         return 1.0
-    return _CAUTIOUS_START * (tolerance.settling or 1.0)
+    return _FIRST_SHARE_OF_SETTLING * tolerance.settling or _FIRST_SHARE
 
 
 def too_short(window: Mesh, system: System) -> Flag:

@@ -69,12 +69,11 @@ class Memory(NamedTuple):
         horizon = jnp.where(self.horizon > 0, self.horizon, elapsed)
         strides = jnp.maximum(jnp.ceil(jnp.log(elapsed / horizon) / STRIDE), 0)
         both = self.modes, self.error_modes
-
-        def slide() -> tuple[PerMode, PerMode]:
-            together = modes.slid(jnp.concatenate([self.modes[None], self.error_modes]), strides)
-            return together[0], together[1:]
-
-        slid = jax.lax.cond(for_any_in_batch(strides > 0), slide, lambda: both)
+        slid = jax.lax.cond(
+            for_any_in_batch(strides > 0),
+            lambda: [modes.slid(own, strides) for own in both],
+            lambda: [*both],
+        )
         return self._replace(
             modes=slid[0], error_modes=slid[1], horizon=horizon * jnp.exp(strides * STRIDE)
         )

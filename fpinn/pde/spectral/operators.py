@@ -105,11 +105,9 @@ class Transfer(NamedTuple):
 
 def along(matrices: Matrices, values: OnGrid, axis: int) -> OnGrid:
     """Each field's matrix, or one for all, applied along an axis of the grid."""
-    grid = "xy"[: values.ndim - 1]
-    result = grid.replace(grid[axis], "r")
-    if len(matrices) == 1:
-        return jnp.einsum(f"r{grid[axis]},f{grid}->f{result}", matrices[0], values)
-    return jnp.einsum(f"fr{grid[axis]},f{grid}->f{result}", matrices, values)
+    if len(matrices) > 1:
+        return jax.vmap(lambda own, field: along(own[None], field[None], axis)[0])(matrices, values)
+    return jnp.moveaxis(jnp.tensordot(matrices[0], values, (1, 1 + axis)), 0, 1 + axis)
 
 
 def along_all(matrices: list[Matrices], values: OnGrid) -> OnGrid:
