@@ -9,7 +9,7 @@ import sys
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if "JAX_ENABLE_X64" not in os.environ:
     if "jax" in sys.modules:

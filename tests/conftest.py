@@ -29,8 +29,10 @@ def configure_jax(name, value):
 
 def pytest_configure(config):
     configure_jax("jax_disable_most_optimizations", True)
-    if jax.__version_info__ < (0, 11):  # XLA reads its flags when it first compiles
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    flags = "--xla_cpu_parallel_codegen_split_count=1"  # the other core has its own worker
+    if jax.__version_info__ < (0, 11):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)  # XLA reads them when it first compiles
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="fpinn-compiled-")
         config.add_cleanup(folder.cleanup)

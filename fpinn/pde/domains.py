@@ -153,10 +153,8 @@ class Ball(Domain):
     """The points within `radius` of `center`: a disc in two dimensions."""
 
     def __init__(self, center: Any, radius: float) -> None:
-        self.center, (self.radius, *others) = (
-            _position(center, "center"),
-            _position(radius, "radius"),
-        )
+        self.center = _position(center, "center")
+        self.radius, *others = _position(radius, "radius")
         if others or self.radius <= 0:
             raise ValueError(f"radius must be one number above 0, not {radius}.")
         self.low, self.high = self.center - self.radius, self.center + self.radius

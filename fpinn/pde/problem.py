@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fpinn._jax.arrays import is_traced
+from fpinn.checks import finite_array
 from fpinn.equations import arguments
 from fpinn.equations.parameters import named_leaves
 from fpinn.equations.statement import Statement
@@ -88,11 +90,8 @@ class Problem(ProblemInSpace):
 
         The keys of `params` and a kernel's numbers work as keywords too. Values may be traced.
         """
-        other, (u0, *velocity), sides = (
-            copy.copy(self),
-            self.definition.start,
-            self.definition.sides,
-        )
+        other = copy.copy(self)
+        (u0, *velocity), sides = self.definition.start, self.definition.sides
         own = {key: changes.pop(key) for key in _IN_SPACE if key in changes}
         vars(other).update(own)
         if "u0" in own:
@@ -146,10 +145,11 @@ class Problem(ProblemInSpace):
         self, given: Statement, start: tuple[Data, ...], sides: tuple[Side | None, ...]
     ) -> Self:
         """An ordinary problem's statement checks all that concerns time."""
-        zeros = [
-            np.zeros(start[0].shape) for data in start if data.fitting(start[0].shape, "du/dt")
-        ]
-        if isinstance(given.order, int | float) and given.order > MAX_ORDER:
+        zeros = [np.zeros(start[0].shape)] * len(start)
+        for velocity in start[1:]:
+            velocity.fitting(start[0].shape, "du/dt")
+        is_known = given.order is not None and not is_traced(given.order)
+        if is_known and (finite_array(given.order, "order") > MAX_ORDER).any():
             raise ValueError(f"The order of a PDE is at most {MAX_ORDER}, not {given.order}.")
         given = given._replace(u0=zeros[0], derivatives0=zeros[1:])
         checked, function = given.checked(self._function)

@@ -1,5 +1,6 @@
 """A solution that is a Legendre series in time and along each axis."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -16,7 +17,7 @@ from fpinn.pde.spectral.plan import Plan
 from fpinn.piecewise import Piecewise
 from fpinn.shapes import Array, PerPoint, Points, Vector
 
-_VALUES_IN_CHUNK = 2**21
+_VALUES_IN_CHUNK, _FEWEST_IN_CHUNK = 2**21, 64  # which bound the working memory
 
 
 @jax.tree_util.register_dataclass
@@ -43,36 +44,38 @@ class GridSolution(Solution):
         return self.series.windows
 
     def _at_pairs(self, t: PerPoint, x: Points) -> Array:
-        xp = array_module(self.series, t, x)
-        parts = [(self._series(t[own]) * basis[:, None]).sum(-1) for own, basis in self._bases(x)]
+        xp, parts = array_module(self.series, t, x), []
+        for own, bases in self._bases(x, math.prod(self.points)):
+            values = self._series(t[own])
+            for basis in reversed(bases):
+                values = xp.einsum("p...k,pk->p...", values, basis)
+            parts.append(values)
         return xp.concatenate(parts)
 
     def _at_each_time(self, t: Vector, x: Points) -> Array:
-        xp, series = array_module(self.series, t, x), self._series(t)
-        rows = series.reshape(-1, series.shape[-1])
-        values = xp.concatenate([xp.matmul(rows, basis.T) for _, basis in self._bases(x)], axis=-1)
-        return values.reshape(*series.shape[:2], len(x)).swapaxes(1, 2)
+        xp, series, parts = array_module(self.series, t, x), self._series(t), []
+        rows = series.reshape(-1, self.points[-1])
+        for _, (*others, last) in self._bases(x, max(len(rows), rows.shape[1])):
+            values = xp.matmul(last, rows.T).reshape(len(last), *series.shape[:-1])
+            parts.append(xp.einsum("ptfk,pk->ptf", values, *others) if others else values)
+        return xp.concatenate(parts).swapaxes(0, 1)
 
     def _series(self, t: Vector) -> Array:
-        """With shape (times, fields, terms)."""
+        """With shape (times, fields, *terms)."""
         xp, first = array_module(self.series, t), self.t_span[0]
         # At the very time of a step, u is still what it was before.
         on_a_step = (
             xp.nextafter(jax.lax.stop_gradient(t), np.inf)[:, None] == self.gaps[:, 0]
         ).any(1)
         t = t - on_a_step * (t > first) * 2 * np.finfo(t.dtype).eps * abs(t)
-        return xp.asarray(self.series(t)).reshape(
-            len(t), self.component_error.size, np.prod(self.points)
-        )
+        return xp.asarray(self.series(t)).reshape(len(t), self.component_error.size, *self.points)
 
-    def _bases(self, x: Points) -> Iterator[tuple[slice, Array]]:
-        """Each chunk of the points, and the terms' values there."""
-        chunk = _VALUES_IN_CHUNK // np.prod(self.points)
+    def _bases(self, x: Points, values_per_point: int) -> Iterator[tuple[slice, list[Array]]]:
+        """Each chunk of the points, and the terms of each axis there."""
+        chunk = max(_VALUES_IN_CHUNK // values_per_point, _FEWEST_IN_CHUNK)
         for first in range(0, max(len(x), 1), chunk):
             own = slice(first, first + chunk)
-            lines = [each.basis(x[own, axis]) for axis, each in enumerate(self.plan.layout)]
-            basis = lines[0] if len(lines) == 1 else lines[0][:, :, None] * lines[1][:, None]
-            yield own, basis.reshape(len(lines[0]), np.prod(self.points))
+            yield own, [each.basis(x[own, axis]) for axis, each in enumerate(self.plan.layout)]
 
     def save(self, path: storage.PathLike) -> None:
         arrays, details = self._stored()
