@@ -17,9 +17,13 @@ _MOST_BEND = 1.0  # past this, a step is far from quadratic over the reach of th
 _CLOSE = 1e-3  # a misfit below this share of the range may be the data's rounding
 # Twice the log-likelihood ratio by which the map must beat a random walk.
 _OVER_WALK = special.chdtri(1, LEVEL)
-_FALSE_ALARMS = 2e-3  # of each test
+# The chance that a test rejects a sound record. Each rival gets the whole, and the tests that
+# matter less get a part, so that all together reject under one in a hundred.
+_FALSE_ALARMS = 2e-3
+# In a long record, the filter's own small errors are significant. A flaw must be this large too.
 _LEAST_CORRELATION = 0.2
 _LEAST_OUTLIER = 0.02  # of the sum of squares
+_MOST_VARIANCE_RATIO = 0.8  # of an autoregression's errors to the noise
 _LAGS = (1, 2, 3, 4)
 
 
@@ -98,4 +102,6 @@ def _predictable(values: Values, observed: Observed, variances: np.ndarray) -> F
     freedom = usable.sum(axis=2) - design.shape[3]
     ratio = squares / freedom / variances
     # Both variances come from the same noise, so an F test at a mild level seldom errs.
-    return ((ratio < 0.8) & (special.fdtr(freedom, freedom + 3, ratio) < LEVEL)).any(axis=1)
+    return (
+        (ratio < _MOST_VARIANCE_RATIO) & (special.fdtr(freedom, freedom + 3, ratio) < LEVEL)
+    ).any(axis=1)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from fpinn._jax.compiled import quick_to_compile
 from fpinn._jax.parallel import distribute, gather, sharding
@@ -17,12 +17,13 @@ from fpinn.checks import whole_number
 from fpinn.io.checkpoints import Checkpoints
 from fpinn.maps.network import Reader
 from fpinn.progress import progress
-from fpinn.shapes import Array
+from fpinn.shapes import Array, Flag
 
 Module = TypeVar("Module", bound=Reader)
 
 MAX_WIDTH = 1024
-_AVERAGING_RATE = 0.02
+_AVERAGING_RATE = 0.02  # so the running mean of the weights spans about 50 steps
+_WARM_UP_PARTS = 50  # the rate rises over the first, while Adam's moments settle
 
 
 class Examples(NamedTuple):
@@ -52,9 +53,9 @@ class Schedule(NamedTuple):
 
 
 class _State(NamedTuple):
-    weights: Any
-    optimizer: Any
-    average: Any  # a running mean of the weights, whose validation error falls smoothly
+    weights: PyTree
+    optimizer: optax.OptState
+    average: PyTree  # a running mean of the weights, whose validation error falls smoothly
 
 
 def run_epochs(
@@ -96,7 +97,9 @@ def run_epochs(
 
 
 def _optimizer(settings: Schedule, steps: int) -> optax.GradientTransformation:
-    rate = optax.warmup_cosine_decay_schedule(0.0, settings.learning_rate, steps // 50, steps)
+    rate = optax.warmup_cosine_decay_schedule(
+        0.0, settings.learning_rate, steps // _WARM_UP_PARTS, steps
+    )
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate, b2=0.99))
 
 
@@ -121,19 +124,17 @@ def _epoch(
 
     def batches(examples: Examples, key: Array) -> tuple[Array, Array]:
         order_key, noise_key = jax.random.split(key)
-        count = len(examples[0]) // settings.batch
-        order = jax.random.permutation(order_key, len(examples[0]))[: count * settings.batch]
+        count = len(examples.lengths) // settings.batch
+        order = jax.random.permutation(order_key, len(examples.lengths))[: count * settings.batch]
         return order.reshape(count, -1), jax.random.split(noise_key, count)
 
-    def error(weights: Any, examples: Examples, rows: Array, key: Array, dropout: Any) -> Array:
+    def error(weights: PyTree, examples: Examples, rows: Array, key: Array, dropout: Flag) -> Array:
         rows = jax.lax.with_sharding_constraint(rows, sharding(split=True))
         values, lengths, targets = (column[rows] for column in examples)
         level_key, noise_key, dropout_key = jax.random.split(key, 3)
         if module.noise:  # squared, so that small deviations are common
-            levels = (
-                jax.random.uniform(level_key, (len(rows), *[1] * (values.ndim - 1)), jnp.float32)
-                ** 2
-            )
+            one_each = len(rows), *[1] * (values.ndim - 1)
+            levels = jax.random.uniform(level_key, one_each, jnp.float32) ** 2
             noise = jax.random.normal(noise_key, values.shape, jnp.float32)
             values += module.noise * levels * noise
         rngs = {"dropout": dropout_key}
@@ -149,7 +150,7 @@ def _epoch(
         return _State(weights, moments, average), loss
 
     training_key, validation_key = jax.random.split(jax.random.key(settings.seed))
-    steps = len(training[0]) // settings.batch
+    steps = len(training.lengths) // settings.batch
     optimizer = _optimizer(settings, steps * settings.epochs)
     state, losses = jax.lax.scan(
         step, state, batches(training, jax.random.fold_in(training_key, epoch))

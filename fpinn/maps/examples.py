@@ -5,7 +5,8 @@ from jaxtyping import Bool, Float, Int
 
 from fpinn.shapes import Array
 
-SHORTEST = 10
+SHORTEST = 10  # as in the paper's data set
+SIMULATED_AT_ONCE = 512
 
 
 def as_examples(

@@ -36,8 +36,8 @@ MAX_LENGTH = 100_000
 MAX_COMPONENTS = 10
 MAX_LAGGED = 120  # components times the longest delay
 
-_VALUES_IN_CHUNK = 64 * SHORT
-_VALUES_IN_GROUP = 2**21
+_VALUES_IN_CHUNK = 64 * SHORT  # fitted at once, within a CPU's cache
+_VALUES_IN_GROUP = 2**21  # whose fits are held at once, which bounds the memory
 _OUTSIDE_PENALTY = 6.0  # in chi-squared, for a hidden u(0) outside its usual range
 
 
@@ -71,7 +71,7 @@ class Inference:
 
     def plot(self, path: PathLike | None = None, names: Sequence[str] | None = None) -> Figure:
         """Draw the first 12 trajectories over their fits, and write `path` if there is one."""
-        from fpinn.plots.wu_baleanu import MOST_PANELS, Trajectory, plot_inference
+        from fpinn.plots.maps import MOST_PANELS, Trajectory, plot_inference
 
         first = []
         for row, observed in enumerate(self.observed[:MOST_PANELS]):
@@ -160,11 +160,8 @@ def infer(
             f"infer takes maps of up to {MAX_COMPONENTS} components, with a longest delay of up to "
             f"{MAX_LAGGED} over their number. This one has {components} and {reach}."
         )
-    targets = tuple(unknowns.labels[components:])
-    if network is not None and (network.targets, network.coding.shape) != (
-        targets,
-        np.shape(map.u0),
-    ):
+    targets, shape = tuple(unknowns.labels[components:]), np.shape(map.u0)
+    if network is not None and (network.targets, network.coding.shape) != (targets, shape):
         raise ValueError(
             f"The network estimates {network.targets} from values of shape {network.coding.shape}, "
             f"but ranges asks for {targets}. Train it on this map and these ranges."

@@ -24,9 +24,10 @@ from fpinn.operators import memory as modes
 MAX_LENGTH = 10**6
 STRIDE = 5  # steps in one turn of the loop
 BLOCK = 12 * STRIDE
-CACHED_ROWS = 320
+CACHED_ROWS = 320  # trajectories whose block fits a CPU's cache
 LONGEST_WITHOUT_FFT = 64  # products are as quick up to here, and threads can share them
-_MOST_ULPS = 2e7
+_MOST_ULPS = 2e7  # that high orders may lose, which leaves eight digits
+_TINY_JOB = 1000  # values
 
 # A window holds u(n), and then u(n - delay) for each delay.
 Window = Float[Array, "taps components"]
@@ -129,7 +130,7 @@ def iterate(
         return of_one_kernel(_Kernel.of(order.T.ravel(), length), params, u0)
 
     # XLA hands a loop over several rows to another thread, which takes longer than a tiny job.
-    chunk = 1 if len(u0) * length <= 1000 else CACHED_ROWS
+    chunk = 1 if len(u0) * length <= _TINY_JOB else CACHED_ROWS
     if order.size > 1:
         return scan_chunks(of_own_orders, (jnp.broadcast_to(order, u0.shape), params, u0), chunk)
     return scan_chunks(partial(of_one_kernel, _Kernel.of(order[0], length)), (params, u0), chunk)

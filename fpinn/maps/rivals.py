@@ -17,7 +17,8 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from fpinn.maps.algebra import RIDGE
-from fpinn.maps.likelihood import CLOSURE_TERMS, FLAWS, PROCESS_NOISE, Fit
+from fpinn.maps.likelihood import PROCESS_NOISE, Fit
+from fpinn.maps.linearization import CLOSURE_TERMS, FLAWS
 
 PerRecord = Float[np.ndarray, " n"]
 PerUnknown = Float[np.ndarray, "n unknowns"]

@@ -21,9 +21,12 @@ from fpinn.maps.smoother import Series
 from fpinn.maps.unknowns import Unknowns
 from fpinn.shapes import Array, Scalar, Vector
 
+# A start need only lie in the right valley, so all of these are small.
 _VALUES = 24  # of each record, after the longest delay
 _POINTS_PER_UNKNOWN = 64
-_IMPROVED, _STEPS = 6, 8
+_IMPROVED_POINTS, _STEPS = 6, 8
+_RECORDS_IN_CHUNK = 8
+_LEAST_SCALE = 1e-3  # of the whole record's deviation, for a component that is constant
 _DAMPING, _DAMPING_RATIO = 1e-2, 8  # Marquardt's, as a share of the diagonal
 _APART = 0.1  # of a range: a point this far from the best is in another valley
 
@@ -37,7 +40,8 @@ def scan(
     size = _VALUES + max(unknowns.recurrence.delays, default=0)
     run = partial(quick_to_compile(_scan_rows), distribute(unknowns, split=False))
     head = values[:, :size], observed[:, :size]
-    return list(map_in_chunks(run, head, 8, "Scanning the ranges", threads=True).swapaxes(0, 1))
+    found = map_in_chunks(run, head, _RECORDS_IN_CHUNK, "Scanning the ranges", threads=True)
+    return list(found.swapaxes(0, 1))
 
 
 def _scan_rows(unknowns: Unknowns, rows: tuple[Array, Array]) -> Array:
@@ -47,13 +51,14 @@ def _scan_rows(unknowns: Unknowns, rows: tuple[Array, Array]) -> Array:
 def _scan(unknowns: Unknowns, values: Series, observed: Bool[Array, " size"]) -> Array:
     low, high = unknowns.low[unknowns.components :], unknowns.high[unknowns.components :]
     lags = np.arange(len(values))[:, None] - 1 - np.arange(len(values))
+    scale = values.std(axis=0) + _LEAST_SCALE * values.std()
 
     def errors(point: Vector) -> Vector:
         recurrence = unknowns.at(jnp.r_[values[0], point])
         growths = jax.vmap(recurrence.step)(recurrence.windows(values))
         weights = jnp.where(lags[..., None] >= 0, kernel(recurrence.order, len(values))[lags], 0)
         misses = values - values[0] - (weights * growths).sum(axis=1)
-        return (misses * observed[:, None] / (values.std(axis=0) + 1e-3 * values.std())).ravel()
+        return (misses * observed[:, None] / scale).ravel()
 
     def squares(point: Vector) -> Scalar:
         return jnp.nan_to_num((errors(point) ** 2).sum(), nan=jnp.inf)
@@ -74,7 +79,7 @@ def _scan(unknowns: Unknowns, values: Series, observed: Bool[Array, " size"]) ->
         return point, found[-1]
 
     points = low + (high - low) * _evenly_spread(_POINTS_PER_UNKNOWN * len(low), len(low))
-    chosen = jax.lax.top_k(-jax.vmap(squares)(points), _IMPROVED)[1]
+    chosen = jax.lax.top_k(-jax.vmap(squares)(points), _IMPROVED_POINTS)[1]
     points, found = jax.vmap(descend)(points[chosen])
     best = points[found.argmin()]
     apart = (jnp.abs(points - best) > _APART * (high - low)).any(axis=1)

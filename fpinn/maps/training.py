@@ -15,7 +15,7 @@ from fpinn.checks import whole_number
 from fpinn.io.checkpoints import Checkpoints
 from fpinn.io.storage import PathLike
 from fpinn.maps.epochs import MAX_WIDTH, Examples, Schedule, run_epochs
-from fpinn.maps.examples import SHORTEST, as_examples
+from fpinn.maps.examples import SHORTEST, SIMULATED_AT_ONCE, as_examples
 from fpinn.maps.map import Map
 from fpinn.maps.network import Coding, Network, as_tuples
 from fpinn.maps.unknowns import Ranges, Unknowns
@@ -103,15 +103,13 @@ def _draw(unknowns: Unknowns, count: int, length: int, seed: int) -> Examples:
     )
     vectors = random.uniform(low, high, (count, len(low)))
     simulate = partial(_simulate, distribute(unknowns, split=False), length=length)
-    values = map_in_chunks(simulate, vectors, 512, "Simulating", threads=True)
+    values = map_in_chunks(simulate, vectors, SIMULATED_AT_ONCE, "Simulating", threads=True)
 
     with np.errstate(all="ignore"):
         sizes = np.nan_to_num(np.abs(values - values[:, :1]), nan=np.inf)
         reach = sizes.max(axis=1)
         usual = np.ma.median(np.ma.masked_invalid(reach), axis=0).filled(0)
-        usable = (sizes <= _ESCAPE * usual).all(axis=2) & np.isfinite(np.float32(values)).all(
-            axis=2
-        )
+        usable = ((sizes <= _ESCAPE * usual) & np.isfinite(np.float32(values))).all(axis=2)
     values, lengths = as_examples(values, random.integers(SHORTEST, length + 1, count), usable)
     kept = (np.asarray(lengths) >= SHORTEST) & sizes[:, :SHORTEST].any(axis=(1, 2))
     targets = vectors[:, components:].astype(np.float32)

@@ -10,7 +10,7 @@ from jax import Array
 
 from fpinn._jax.chunks import map_in_chunks
 from fpinn.checks import whole_number
-from fpinn.maps.examples import SHORTEST, as_examples
+from fpinn.maps.examples import SHORTEST, SIMULATED_AT_ONCE, as_examples
 from fpinn.wu_baleanu.dynamics import iterate_rows
 
 MU_RANGE = (2.0, 3.2)
@@ -99,7 +99,9 @@ def data_set(seed: int = 0, noise: float = 0.0, fraction: float = 1.0) -> DataSe
         rows = [column[chosen] for column in (*parameters, wanted)]
         values, lengths = np.empty((0, LONGEST)), rows[3]
         if chosen.any():
-            values, lengths = map_in_chunks(_simulate, rows, 512, "Simulating", threads=True)
+            values, lengths = map_in_chunks(
+                _simulate, rows, SIMULATED_AT_ONCE, "Simulating", threads=True
+            )
         order = random.permutation(np.flatnonzero(lengths >= SHORTEST))
         return Trajectories(values, lengths, *rows[:3])[order]
 

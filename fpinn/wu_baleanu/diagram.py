@@ -41,7 +41,7 @@ class Feigenbaum:
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw one panel for each order, and write the figure to `path` if there is one."""
-        from fpinn.plots.wu_baleanu import plot_feigenbaum
+        from fpinn.plots.maps import plot_feigenbaum
 
         titles = [rf"$\nu$ = {nu:g}, $u_0$ = {self.u0:g}" for nu in self.nu]
         return plot_feigenbaum(self.mu, list(zip(titles, self.values, strict=True)), path)

@@ -11,9 +11,10 @@ from fpinn.maps.iteration import kernel
 from fpinn.wu_baleanu.data import MU_RANGE, VALUE_RANGE
 from fpinn.wu_baleanu.regressor import Regressor
 
-_TYPICAL_MU = 2.6
+_TYPICAL_MU = sum(MU_RANGE) / 2
 _READ_VALUES = 20  # by the network: enough for a start, and its time grows with them
-_SCANNED_VALUES, _ORDERS, _ZOOMS = 16, 40, 4
+_SCANNED_VALUES = 16
+_ORDERS, _ZOOMS = 40, 4  # each zoom keeps four cells of the grid, and so gains a digit
 
 
 def starts(values: np.ndarray, observed: np.ndarray) -> list[np.ndarray]:

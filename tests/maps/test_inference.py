@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,6 +6,8 @@ import pytest
 import fpinn
 from benchmarks.maps_data import EXAMPLES, covered, records
 from fpinn import maps
+from fpinn.maps import inference, starts, training
+from fpinn.maps.unknowns import Unknowns
 
 pytestmark = pytest.mark.usefixtures("whole_chunks")
 
@@ -76,6 +79,22 @@ def test_a_delay_mixed_orders_and_a_vector_of_parameters():
     found = maps.infer(idle, idle.trajectory(50) + noise[:16], ranges)
     assert not found.identifiable.any() and np.mean(found.flaw == "confounded") > 0.9
     assert found.estimates["params"].shape == (16, 2) and np.isnan(found.estimates["params"]).all()
+
+
+def test_the_cores_lower_for_cuda():
+    """With a delay and two components, and at a length that takes the Fourier transform."""
+    unknowns, values = Unknowns.of(coupled(0.5), {"params": (0.2, 1)}), np.zeros((2, 216, 2))
+
+    def cores(unknowns, values, observed, vectors):
+        return (
+            starts._scan_rows(unknowns, (values[:, :26], observed[:, :26])),
+            inference._maximize_rows(unknowns, (values, observed, vectors)),
+            training._simulate(unknowns, vectors, length=216),
+        )
+
+    traced = jax.jit(cores).trace(unknowns, values, values[..., 0] == 0, np.zeros((2, 4)))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.fft" in text and "callback" not in text
 
 
 def test_a_trained_network_is_stored_and_starts_the_search(tmp_path):

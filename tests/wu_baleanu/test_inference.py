@@ -1,5 +1,4 @@
 import statistics
-from functools import partial
 
 import jax
 import numpy as np
@@ -8,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.wu_baleanu_data import FLAWS, covered, misled, off_grid
-from fpinn.maps.inference import _maximize_rows
-from fpinn.wu_baleanu import data, data_set, dynamics, infer, inference, starts, trajectory
+from fpinn.wu_baleanu import data, data_set, dynamics, infer, regressor, starts, trajectory
 
 pytestmark = pytest.mark.usefixtures("whole_chunks")
 
@@ -162,9 +160,8 @@ def test_full_precision_where_jax_is_set_to_single():
 
 def test_the_cores_lower_for_cuda():
     values, column = np.zeros((2, 54)), np.ones(2)
-    fit = jax.jit(partial(_maximize_rows, inference._unknowns()))
     for function, argument in [
-        (fit, (values[..., None], values == 0, values[:, :3])),
+        (regressor._misfit, (values[:, :50], np.full(2, 20), values[:, :2])),
         (starts._scan, (values[:, :15], values[:, :14] == 0)),
         (data._simulate, (column, column, column, np.full(2, 20))),
         (jax.jit(lambda mu: dynamics.trajectory(mu, 0.5, 0.3, 3000)), column),

@@ -109,7 +109,7 @@ def test_prediction_and_training_lower_for_cuda():
     module, variables = Regressor.pretrained().unbind()
     values, lengths = np.zeros((16, 50), np.float32), np.full(16, 20)
     state = jax.eval_shape(lambda: training._first_state(TINY.module, TINY.schedule))
-    examples = values, lengths, values[:, :1]
+    examples = training.Examples(values, lengths, values[:, :1])
     for function, arguments in [
         (_estimate, (module, variables, (values, lengths))),
         (training._epoch, (TINY.module, TINY.schedule, 1.0, state, 0, examples, examples)),
