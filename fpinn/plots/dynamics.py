@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fpinn.io.storage import PathLike
-from fpinn.plots import finish, new_figure, plain
+from fpinn.plots import axes_for, component_names, finish_axes, plain
 from fpinn.text import real_columns
 
 Vector = Float[np.ndarray, " entries"]  # `fpinn.shapes` would bring JAX in
@@ -17,6 +17,7 @@ PerSet = Float[np.ndarray, "sets entries"]
 Mask = Bool[np.ndarray, " sets"]
 
 _LONGEST_LEGEND = 10
+_MOST_POINTS_TO_AVOID = 20_000  # with more, finding a legend's best place is slow
 _EARLIEST = 0.03  # of the orbit, before which an estimate is all noise
 _MARKERS = {"stable": ("o", "full"), "unstable": ("o", "none"), "marginal": ("x", "full")}
 
@@ -40,7 +41,7 @@ def plot_diagram(
     ax: Axes | None,
 ) -> Figure:
     """A bifurcation diagram, shaded where orbits are `missing`, for each cause."""
-    ax = _axes(path, ax)
+    ax = axes_for(path, ax)
     draw_late_values(ax, parameter, values)
     _shade(ax, parameter, missing)
     return _finished(ax, path, xlabel=plain(name), ylabel=label)
@@ -56,7 +57,7 @@ def plot_convergence(
     ax: Axes | None,
 ) -> Figure:
     """Each exponent's mean rate since the transient, beside the final estimate."""
-    ax, late = _axes(path, ax), t > t[0] + _EARLIEST * (t[-1] - t[0])
+    ax, late = axes_for(path, ax), t > t[0] + _EARLIEST * (t[-1] - t[0])
     for index in np.flatnonzero(np.isfinite(exponents)):
         rates = (logs[late, index] - logs[0, index]) / (t[late] - t[0])
         label = rf"$\lambda_{{{index + 1}}}$ = {exponents[index]:.4g} ± {stderr[index]:.2g}"
@@ -75,7 +76,7 @@ def plot_exponents(
     ax: Axes | None,
 ) -> Figure:
     """The exponents against a parameter, in bands of two standard errors."""
-    ax, rising = _axes(path, ax), np.argsort(parameter)
+    ax, rising = axes_for(path, ax), np.argsort(parameter)
     shown = np.where(np.isfinite(exponents), exponents, np.nan)[rising]
     for index, (each, error) in enumerate(zip(shown.T, stderr[rising].T, strict=True)):
         (line,) = ax.plot(
@@ -96,7 +97,7 @@ def plot_eigenvalues(
     ax: Axes | None,
 ) -> Figure:
     """The eigenvalues, and the curve on which one would neither grow nor decay."""
-    ax, reach = _axes(path, ax), 1.3 * np.abs(eigenvalues).max() or 1.0
+    ax, reach = axes_for(path, ax), 1.3 * np.abs(eigenvalues).max() or 1.0
     if np.abs(edge).max() < 10 * reach:
         reach = max(reach, 1.1 * np.abs(edge).max())
     edge = edge / np.maximum(np.abs(edge) / (10 * reach), 1)
@@ -112,7 +113,7 @@ def plot_turning(
     log_s: Vector, turns: Vector, title: str, path: PathLike | None, ax: Axes | None
 ) -> Figure:
     """The argument of the characteristic function, which falls by pi for each mode that grows."""
-    ax = _axes(path, ax)
+    ax = axes_for(path, ax)
     inside = (log_s > log_s.min()) & (log_s < log_s.max())
     log_s, turns = log_s[inside], turns[inside]
     moving = (np.abs(turns - turns[0]) > 0.005) & (np.abs(turns - turns[-1]) > 0.005)
@@ -135,10 +136,8 @@ def plot_branches(
     ax: Axes | None,
 ) -> Figure:
     """Each component of the equilibria against a parameter, marked by their verdicts."""
-    ax, size = _axes(path, ax), equilibria.shape[1]
-    names, columns = real_columns(
-        [f"u[{k}]" for k in range(size)] if size > 1 else ["u"], equilibria
-    )
+    ax, size = axes_for(path, ax), equilibria.shape[1]
+    names, columns = real_columns(component_names(None, size, "components"), equilibria)
     for verdict, (marker, fill) in _MARKERS.items():
         if (chosen := verdicts == verdict).any():
             style: dict[str, Any] = {"marker": marker, "fillstyle": fill, "ls": "", "ms": 4}
@@ -150,10 +149,6 @@ def plot_branches(
     for threshold in thresholds:
         ax.axvline(threshold, color="gray", ls=":", label=f"turns at {threshold:.6g}")
     return _finished(ax, path, xlabel=plain(name), ylabel="equilibrium")
-
-
-def _axes(path: PathLike | None, ax: Axes | None) -> Axes:
-    return new_figure(path).add_subplot() if ax is None else ax
 
 
 def _shade(ax: Axes, parameter: Vector, causes: Mapping[str, Mask]) -> None:
@@ -179,11 +174,6 @@ def _shade(ax: Axes, parameter: Vector, causes: Mapping[str, Mask]) -> None:
 def _finished(ax: Axes, path: PathLike | None, **labels: Any) -> Figure:
     ax.set(**labels)
     if 0 < len(ax.get_legend_handles_labels()[0]) <= _LONGEST_LEGEND:
-        ax.legend(
-            loc="best"
-            if sum(np.size(line.get_xdata()) for line in ax.lines) < 20_000
-            else "upper left"
-        )
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    return finish(figure, path)
+        few = sum(np.size(line.get_xdata()) for line in ax.lines) < _MOST_POINTS_TO_AVOID
+        ax.legend(loc="best" if few else "upper left")
+    return finish_axes(ax, path)

@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib import colormaps
 from matplotlib.animation import FuncAnimation, writers
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fpinn.io.storage import PathLike, replacing
-from fpinn.plots import finish, new_figure, plain
+from fpinn.plots import component_names, finish, new_figure, plain
 
 _PANEL = 3.0  # inches
 _FRAMES_PER_SECOND = 15
@@ -100,11 +101,7 @@ def _panels(
 ) -> tuple[Figure, Any, list[str]]:
     """A figure with a row for each field, and the fields' names."""
     count = len(frames.u)
-    if labels is None:
-        labels = [f"u[{k}]" for k in range(count)] if count > 1 else ["u"]
-    names = [plain(label) for label in ([labels] if isinstance(labels, str) else labels)]
-    if len(names) != count:
-        raise ValueError(f"There are {len(names)} labels for {count} fields. Give one for each.")
+    names = component_names(labels, count, "fields")
     size = (
         (7.0, 1.4 + _PANEL * count)
         if columns == 1
@@ -115,7 +112,7 @@ def _panels(
     return figure, figure.subplots(count, columns, sharex=True, squeeze=False), names
 
 
-def _draw(ax: Any, frames: Frames, u: np.ndarray, index: int, name: str) -> Any:
+def _draw(ax: Axes, frames: Frames, u: np.ndarray, index: int, name: str) -> Any:
     """One time of the field `u`, in colours that all its times share."""
     if len(frames.lines) == 1:
         ax.set(xlabel="x", ylabel=name)
@@ -123,6 +120,7 @@ def _draw(ax: Any, frames: Frames, u: np.ndarray, index: int, name: str) -> Any:
         return ax.plot(frames.lines[0], u[index])[0]
     ax.set(xlabel="x[0]", ylabel="x[1]")
     ax.locator_params(nbins=4)
-    extent = [end for line in frames.lines for end in (line[0], line[-1])]
+    across, up = frames.lines
+    extent = across[0], across[-1], up[0], up[-1]
     scale = {"vmin": np.nanmin(u), "vmax": np.nanmax(u)}
     return ax.imshow(u[index].T, origin="lower", extent=extent, **scale)

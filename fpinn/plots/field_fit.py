@@ -1,6 +1,5 @@
 """Measurements of a field with the fitted curves through them, coloured by time or by place."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,8 +12,8 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from fpinn.io.storage import PathLike
-from fpinn.plots import finish, new_figure, plain
-from fpinn.plots.fit import MAX_MARKERS, check_log
+from fpinn.plots import MAX_MARKERS, finish, grid_shape, new_figure, plain
+from fpinn.plots.fit import check_log
 
 _COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.9, 256)))  # its end is too pale
 
@@ -45,8 +44,7 @@ def plot_field_fits(
 ) -> Figure:
     """A panel for each view, with its residuals below. `labels` name the time and the values."""
     check_log(log)
-    columns = min(len(views), math.ceil(math.sqrt(1.5 * len(views))))
-    rows = math.ceil(len(views) / columns)
+    rows, columns = grid_shape(len(views))
     figure = new_figure(path, (7.0, 5.2) if len(views) == 1 else (5.0 * columns, 4.0 * rows))
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=(3, 1) * rows)
     time, value = map(plain, labels)

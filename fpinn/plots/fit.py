@@ -1,6 +1,5 @@
 """Measurements with their fitted curves, bands and residuals."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +10,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from fpinn.io.storage import PathLike
-from fpinn.plots import finish, new_figure, plain
+from fpinn.plots import MAX_MARKERS, finish, grid_shape, new_figure, plain
 
 MAX_PANELS = 96
-MAX_MARKERS = 5000
 
 
 class Panel(NamedTuple):
@@ -40,8 +38,7 @@ def plot_fits(
     if "x" in log and fits[0].t.dtype.kind == "M":
         raise ValueError("Dates cannot go on a logarithmic axis. Use log='y'.")
     alone = len(fits) == 1
-    columns = min(len(fits), math.ceil(math.sqrt(1.5 * len(fits))))
-    rows = math.ceil(len(fits) / columns)
+    rows, columns = grid_shape(len(fits))
     width, height = (7.0, 5.2) if alone else (3.2 * columns + 0.4, 2.7 * rows + 0.4)
     figure = new_figure(path, (width, height))
     margins = {}

@@ -7,9 +7,7 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 
 from fpinn.io.storage import PathLike
-from fpinn.plots import finish, new_figure
-
-_MOST_POINTS = 5000
+from fpinn.plots import MAX_MARKERS, finish, new_figure
 
 
 class Trajectories(NamedTuple):
@@ -32,7 +30,7 @@ def plot_law(fitted: Trajectories, rates: Rates, path: PathLike | None) -> Figur
     size = fitted.curves.shape[-1]
     figure = new_figure(path, (9.0, 1.0 + 2.7 * size))
     axes = figure.subplots(size, 2, squeeze=False)
-    points = fitted.points[:: -(-len(fitted.points) // _MOST_POINTS)]
+    points = fitted.points[:: -(-len(fitted.points) // MAX_MARKERS)]
 
     for component, (left, right) in enumerate(axes):
         name = f"u[{component}]" if size > 1 else "u"

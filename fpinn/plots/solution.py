@@ -1,14 +1,15 @@
 """Solutions against time, and in the phase plane."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fpinn.io.storage import PathLike
-from fpinn.plots import finish, new_figure, plain
+from fpinn.plots import axes_for, component_names, finish_axes, plain
 from fpinn.text import real_columns
 
 _LONGEST_LEGEND = 12
@@ -24,18 +25,14 @@ def plot_solutions(
     curves: Sequence[Curve],
     path: PathLike | None = None,
     *,
-    ax: Any = None,
+    ax: Axes | None = None,
     labels: Sequence[str] | None = None,
     phase: bool | Sequence[int] = False,
     title: str = "",
 ) -> Figure:
     """Draw solutions of one equation together. See `Solution.plot`."""
     size = curves[0].u[0].size
-    if labels is None:
-        labels = [f"u[{k}]" for k in range(size)] if curves[0].u.ndim > 1 else ["u"]
-    names = [plain(label) for label in ([labels] if isinstance(labels, str) else labels)]
-    if len(names) != size:
-        raise ValueError(f"There are {len(names)} labels for {size} components. Give one for each.")
+    names = component_names(labels, size, "components")
     rows = [real_columns(names, curve.u.reshape(len(curve.t), size)) for curve in curves]
     names, size = rows[0][0], len(rows[0][0])
     pair = (0, 1) if phase is True else tuple(phase or ())
@@ -44,8 +41,7 @@ def plot_solutions(
             f"A phase plot needs two components, such as phase=(0, 1). This solution has {size}."
         )
 
-    ax = new_figure(path).subplots() if ax is None else ax
-
+    ax = axes_for(path, ax)
     for (t, _, order), (_, u) in zip(curves, rows, strict=True):
         if phase:
             ax.plot(*u.T[list(pair)], label=order, marker="o", markevery=[0], lw=1)
@@ -58,4 +54,4 @@ def plot_solutions(
     ax.grid(alpha=0.3)
     if len(ax.lines) <= _LONGEST_LEGEND:
         ax.legend()
-    return finish(ax.get_figure(root=True), path)
+    return finish_axes(ax, path)
