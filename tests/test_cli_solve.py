@@ -70,7 +70,6 @@ def test_one_failing_order_does_not_stop_the_rest(run):
         ("exponential --capacity 2", "has no capacity"),
         ("logistic --t-end -1", "end after"),
         ("logistic --plot missing/u.png", "folder does not exist"),
-        ("logistic --plot u.doc", "not supported"),
         ("logistic --phase --plot u.png", "two components"),
         ("missing.py", "no file"),
         ("empty.py", "defines no problem"),
@@ -101,6 +100,11 @@ def test_an_unwritable_file_is_refused_before_the_work(run, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", denied)
     code, out, err = run("logistic --out u.csv")
     assert (code, out) == (2, "") and "Cannot write u.csv: Permission denied" in err
+
+
+def test_a_format_that_cannot_be_drawn_is_refused_before_the_work(run):
+    code, out, err = run("logistic --plot u.doc")
+    assert (code, out) == (2, "") and "not supported" in err
 
 
 def test_a_damaged_cache_entry_is_replaced(tmp_path):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fpinn.cli.output import check_outputs
+from fpinn.cli.output import check_outputs, check_pictures
 
 
 def feigenbaum(
@@ -27,5 +27,6 @@ def feigenbaum(
     from fpinn.wu_baleanu.diagram import PAPER_ORDERS
 
     check_outputs(out)
+    check_pictures(out)
     growths = np.linspace(*mu, points)
     wu_baleanu.feigenbaum(nu or PAPER_ORDERS, u0, growths, length, keep).plot(out)

@@ -3,12 +3,15 @@
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from fpinn.cli.cluster import Slurm, join_cluster
-from fpinn.cli.output import check_outputs, print_json, print_table, tell, write_csv
+from fpinn.cli.output import check_outputs, check_pictures, print_json, print_table, tell, write_csv
+
+if TYPE_CHECKING:
+    from fpinn.wu_baleanu import Inference
 
 
 class Layout(StrEnum):
@@ -42,6 +45,7 @@ def infer(
 ) -> None:
     """Infer mu and nu from Wu-Baleanu trajectories, with 95% intervals."""
     check_outputs(out, plot, source=file)
+    check_pictures(plot)
     if by and layout == Layout.rows:
         raise ValueError("--by splits columns, so it cannot go with --layout rows.")
     writes = join_cluster(slurm)
@@ -63,7 +67,7 @@ def infer(
         found.plot(plot, reading.names)
 
 
-def _report(found: Any, names: list[str], out: Path | None, json: bool) -> None:
+def _report(found: "Inference", names: list[str], out: Path | None, json: bool) -> None:
     header = ["trajectory", "length", "mu", "mu_low", "mu_high", "nu", "nu_low", "nu_high", "noise"]
     lengths = [len(values) for values in found.observed]
     numbers = [found.mu, *found.mu_interval.T, found.nu, *found.nu_interval.T, found.noise]

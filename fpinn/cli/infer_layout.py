@@ -2,26 +2,26 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import binom
 
+from fpinn.cli.infer_columns import (
+    LABEL_NAMES,
+    STEP_NAMES,
+    is_step,
+    label_columns,
+    note_on_unused,
+    value_columns,
+    with_numbered_header,
+)
 from fpinn.io.tables import blocks
 from fpinn.io.tables.cells import Cells
-from fpinn.io.tables.notation import GAP, WORD, first_few, key, tidy, to_number
+from fpinn.io.tables.notation import GAP, key, tidy
 from fpinn.io.tables.table import Table
-from fpinn.wu_baleanu.data import MU_RANGE
 from fpinn.wu_baleanu.inference import MAX_LENGTH, MIN_LENGTH
+from fpinn.wu_baleanu.screening import misfit
 
-STEP_NAMES = ["n", "step", "t", "time", "index", "iteration", "k"]
-LABEL_NAMES = ["id", "name", "label", "trajectory", "series", "run", "group"]
-_NOT_VALUES = ["mu", "nu", "length", *STEP_NAMES, *LABEL_NAMES]
-
-_SAMPLE = 12  # trajectories, and values of each, that show which way a matrix runs
-_ORDERS, _STARTS = np.linspace(0.02, 1, 25), np.linspace(0, 1, 51)
-_LAGS = abs(np.subtract.outer(range(_SAMPLE), range(_SAMPLE)))
-_KERNELS = np.tril(binom(_LAGS + _ORDERS[:, None, None] - 1, _LAGS))  # k(n - j) at each order
 # Simulated matrices that are read the wrong way have a misfit of 0.3 or more, and mostly above 1.
 _CLOSE_MISFIT, _CLEAR_LEAD = 0.25, 3
 
@@ -83,11 +83,11 @@ def _refuse_text_amid(sheet: Cells, tables: list[Table]) -> None:
 def _read(table: Table, request: Request) -> Reading:
     """Read a block as asked, or else in the one layout that it shows."""
     table.refuse_shifted_rows()
-    table = _with_numbered_header(table)
+    table = with_numbered_header(table)
     readers = {"columns": _by_columns, "rows": _by_rows}
     if request.layout != "auto":
         return readers[request.layout](table, request)
-    height, width = len(table.cells.text), len(_value_columns(table, request.values))
+    height, width = len(table.cells.text), len(value_columns(table, request.values))
     if width < MIN_LENGTH:
         return _by_columns(table, request)
     if height < MIN_LENGTH:
@@ -99,11 +99,11 @@ def _read(table: Table, request: Request) -> Reading:
             readings.append(reader(table, request))
         except ValueError as error:
             faults.append(f"Read by {way}: {error}")
-    misfits = [_misfit(each.trajectories, request.first_index) for each in readings]
+    misfits = [misfit(each.trajectories, request.first_index) for each in readings]
     in_doubt = len(misfits) > 1 and max(misfits) <= _CLEAR_LEAD * min(misfits)
     signs = [
-        each.marked + (not in_doubt and misfit == min(misfits) < _CLOSE_MISFIT)
-        for each, misfit in zip(readings, misfits, strict=True)
+        each.marked + (not in_doubt and own == min(misfits) < _CLOSE_MISFIT)
+        for each, own in zip(readings, misfits, strict=True)
     ]
     if any(signs) and signs.count(max(signs)) == 1:
         return readings[signs.index(max(signs))]
@@ -111,48 +111,27 @@ def _read(table: Table, request: Request) -> Reading:
     raise ValueError("\n".join([*faults, question] if readings else faults))
 
 
-def _misfit(trajectories: list[np.ndarray], first_index: int) -> float:
-    """How far the first values stray from the map's equation, as a share of their spread."""
-    sample = [values[:_SAMPLE] for values in trajectories[:_SAMPLE]]
-    with np.errstate(all="ignore"):  # values may be constant, or overflow
-        variances = [_residual_variance(values, first_index) for values in sample]
-        misfit = np.sqrt(np.mean(variances) / np.concatenate(sample).var())
-    return float(misfit) if np.isfinite(misfit) else np.inf
-
-
-def _residual_variance(values: np.ndarray, first_index: int) -> float:
-    """The least on a grid of nu and u(0), since u(n) - u(0) is mu times a sum over known values."""
-    starts, later = (_STARTS, values) if first_index else (values[:1], values[1:])
-    earlier = np.vstack([starts, np.tile(later[:-1, None], len(starts))])
-    sums = _KERNELS[:, : len(later), : len(later)] @ (earlier * (1 - earlier))
-    rises = later[:, None] - starts
-    # A smaller mu would explain any smooth run of numbers, such as one step across a sweep.
-    mu = np.nan_to_num((sums * rises).sum(axis=1) / (sums**2).sum(axis=1)).clip(*MU_RANGE)
-    squares = ((rises - mu[:, None] * sums) ** 2).sum(axis=1)
-    return squares.min() / (len(values) - 3)  # mu, nu and u(0) each explain one value
-
-
 def _by_rows(table: Table, request: Request) -> Reading:
     """A trajectory in each row, named by the table's first column of labels."""
-    chosen = _value_columns(table, request.values)
+    chosen = value_columns(table, request.values)
     if not request.values:  # an empty column amid the values is a missing step
         chosen = sorted(chosen + [i for i in table.empty_columns if chosen[0] < i < chosen[-1]])
-    labels = [i for i in _label_columns(table) if i not in chosen]
+    labels = [i for i in label_columns(table) if i not in chosen]
     cells = table.cells[:, chosen]
     names = [str(row + 1) for row in range(len(cells.text))]
     if labels:
         names = [tidy(label) for label in table.cells.text[:, labels[0]]]
     parts = [(numbers, cells[row]) for row, numbers in enumerate(cells.numbers())]
-    notes = ["Read a trajectory from each row.", *_unused(table, chosen)]
+    notes = ["Read a trajectory from each row.", *note_on_unused(table, chosen)]
     return Reading(*_without_gaps(names, parts), notes, marked=bool(labels))
 
 
 def _by_columns(table: Table, request: Request) -> Reading:
     """A trajectory in each column; or in each part of one, where a column of labels repeats."""
-    repeating = table.grouping(_label_columns(table), MIN_LENGTH)
+    repeating = table.grouping(label_columns(table), MIN_LENGTH)
     label = min(repeating, default=None) if request.by is None else table.find(request.by)
-    chosen = [i for i in _value_columns(table, request.values) if i != label]
-    steps = [i for i in table.data_columns if i != label and _is_step(table, i)]
+    chosen = [i for i in value_columns(table, request.values) if i != label]
+    steps = [i for i in table.data_columns if i != label and is_step(table, i)]
     step = min(steps, key=lambda i: key(table.names[i]) not in STEP_NAMES, default=None)
     height = len(table.cells.text)
     codes, groups = (np.zeros(height, int), [""]) if label is None else table.labels(label)
@@ -180,7 +159,7 @@ def _by_columns(table: Table, request: Request) -> Reading:
             parts.append((numbers[rows, position], cells[rows, position]))
     where = "each column" if label is None else f"each label of {table.names[label]!r}"
     guides = [i for i in (label, step) if i is not None]
-    notes = [f"Read a trajectory from {where}.", *_unused(table, chosen + guides)]
+    notes = [f"Read a trajectory from {where}.", *note_on_unused(table, chosen + guides)]
     marked = label is not None or any(key(table.names[i]) in STEP_NAMES for i in guides)
     marked |= all(table.header[i][-1:].isalpha() for i in chosen)  # "u1, u2" may number the steps
     return Reading(*_without_gaps(names, parts), notes, marked)
@@ -214,62 +193,3 @@ def _without_gaps(
     if not kept:
         raise ValueError(f"The columns of values are empty. {parts[0][1].remedy_for_empty()}")
     return kept, trajectories
-
-
-def _with_numbered_header(table: Table) -> Table:
-    """Take a first row of 0, 1, 2, ... or 1, 2, 3, ... for the header, as pandas writes it."""
-    _refuse_values_as_header(table)
-    rows = table.cells.text[:2, table.data_columns]
-    if any(table.header[i] for i in table.data_columns) or len(rows) < 2:
-        return table
-    first, second = rows[:, rows[0] != ""].tolist()
-    counts = ([str(start + i) for i in range(len(first))] for start in (0, 1))
-    if first not in counts or first == second or first == ["1"]:
-        return table
-    return replace(table, header=[*table.cells.text[0]], cells=table.cells[1:])
-
-
-def _refuse_values_as_header(table: Table) -> None:
-    """One mistyped cell makes the first row of values look like a header."""
-    names = [name for name in table.header if name]
-    numbers = np.array([to_number(name, table.cells.decimal or ".") for name in names])
-    read = numbers[~np.isnan(numbers)]
-    rising = (np.diff(read) > 0).all()  # as a header of times does
-    if len(read) >= max(3, len(numbers) - 1) and (read % 1).any() and not rising:
-        raise ValueError(
-            f"{table.cells.source}: {names[np.isnan(numbers).argmax()]!r} stands in a first row "
-            "of numbers. Correct it, or put a header of names above that row."
-        )
-
-
-def _value_columns(table: Table, values: Sequence[str]) -> list[int]:
-    chosen = [table.find(name) for name in values] or [
-        i
-        for i in table.data_columns
-        if key(table.names[i]) not in _NOT_VALUES and not _is_counter(table, i)
-    ]
-    if not chosen:
-        raise ValueError(f"There is no column of values. Name one with --value. {table.listing()}")
-    return chosen
-
-
-def _is_counter(table: Table, column: int) -> bool:
-    """Whether one of the first columns holds whole numbers that change, as no trajectory does."""
-    texts = {*table.cells.text[:, column]} if column <= 2 else ()
-    return len(texts) > 1 and all(text.isdecimal() for text in texts)
-
-
-def _is_step(table: Table, column: int) -> bool:
-    name = key(table.names[column])
-    return name in STEP_NAMES or (name not in _NOT_VALUES and _is_counter(table, column))
-
-
-def _label_columns(table: Table) -> list[int]:
-    words = ((table.cells.kinds == WORD).mean(axis=0) >= 0.5) & (table.cells.text != "").all(axis=0)
-    return [i for i, name in enumerate(table.names) if words[i] or key(name) in LABEL_NAMES]
-
-
-def _unused(table: Table, used: list[int]) -> list[str]:
-    others = sorted({*table.data_columns} - {*used})
-    listed = first_few([table.names[i] for i in others], 10)
-    return [f"Left out of the values: column{'s' * (len(others) > 1)} {listed}."] if others else []

@@ -73,6 +73,14 @@ def check_outputs(*targets: Path | None, source: Path | None = None) -> None:
             raise ValueError(f"Cannot write {target}: it is the input. Name a new file.")
 
 
+def check_pictures(*targets: Path | None) -> None:
+    """Refuse, before the work, a format that cannot be drawn."""
+    for target in filter(None, targets):
+        from fpinn.plots import require_picture  # Matplotlib loads only for a picture
+
+        require_picture(target)
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a CSV file atomically."""
     from fpinn.io.storage import replacing

@@ -23,6 +23,8 @@ def find_problem(source: str, changes: dict[str, Any]) -> Any:
             raise ValueError(
                 f"The {model.__name__} model has no {unknown[0]}. It has: {', '.join(known)}."
             )
+        if isinstance(changes.get("u0"), list):
+            raise ValueError("This model takes one u0, not several. Write decimals with a point.")
         return model(**changes)
     file, _, name = source.rpartition(":") if ".py:" in source else (source, "", "")
     if not file.endswith(".py"):

@@ -1,26 +1,17 @@
 """What `fpinn solve` prints and writes for a PDE."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import fpinn
 from fpinn import pde
 from fpinn.cli.output import print_json, print_table, write_csv
+from fpinn.cli.solve_outputs import Outputs
 from fpinn.pde.sections import Section
 
 _TABLE_TIMES, _TABLE_PLACES = 6, 5
 _MOST_VALUES = 20_000_000
-
-
-class Outputs(NamedTuple):
-    points: int
-    as_json: bool
-    out: Path | None
-    plot: Path | None
-    loss_plot: Path | None
-    animation: Path | None
 
 
 def run(
@@ -31,7 +22,7 @@ def run(
         method = pde.Spectral() if pde.Spectral.covers(problem.domain) else fpinn.PINN(seed=seed)
     _check(problem, method, outputs)
     solution = fpinn.solve(problem, method, **tolerance)
-    _report(solution, model, *outputs[:3])
+    _report(solution, model, outputs)
     if outputs.plot is not None:
         solution.plot(outputs.plot)
     if outputs.loss_plot is not None:
@@ -40,16 +31,15 @@ def run(
         solution.animate(outputs.animation)
 
 
-def _report(
-    solution: pde.Solution, model: str, points: int, as_json: bool, out: Path | None
-) -> None:
-    if as_json:
+def _report(solution: pde.Solution, model: str, outputs: Outputs) -> None:
+    points, out = outputs.points, outputs.out
+    if outputs.as_json:
         t, x, u = _sampled(solution, points)
         about = {name: getattr(solution, name) for name in ("method", "kernel", "order", "error")}
         print_json({"model": model, **about, "t": t, "x": x, "u": u})
     else:
         _print_summary(solution)
-    if out is not None and out.suffix.lower() == ".npz":
+    if out is not None and outputs.stores_solution:
         solution.save(out)
     elif out is not None:
         t, x, u = _sampled(solution, points)
@@ -75,7 +65,7 @@ def _check(problem: pde.Problem, method: Any, outputs: Outputs) -> None:
         )
 
 
-def _sampled(solution: pde.Solution, count: int) -> tuple[Any, Any, Any]:
+def _sampled(solution: pde.Solution, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """So many times, and as many points along each of the first two axes."""
     t, x = solution.times(count), Section.of(solution.domain, count).x
     return t, x, np.asarray(solution(t, x))
