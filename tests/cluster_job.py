@@ -1,4 +1,4 @@
-"""One host of tests/test_clusters.py: `cluster_job.py FOLDER PORT RANK`."""
+"""One host of tests/test_clusters.py: `cluster_job.py FOLDER`, with Slurm's variables set."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import fpinn
-from fpinn import wu_baleanu
+from fpinn import cli, wu_baleanu
 
 # Few steps, since each takes two hosts a quarter of a second.
 SETTINGS = wu_baleanu.Training(
@@ -17,9 +17,17 @@ SETTINGS = wu_baleanu.Training(
 TIMES, RATES = np.linspace(0, 1, 5), np.linspace(-1, 1, 7)
 
 
-def inferred():
-    data = wu_baleanu.data_set(seed=1, noise=0.01, fraction=SETTINGS.fraction).train[:7]
-    found = wu_baleanu.infer(data.unpadded())
+def join_by_command(records):
+    """`fpinn infer --slurm`, which connects the hosts. Returns its exit status."""
+    sys.argv = ["fpinn", "infer", str(records), "--slurm", "--json"]
+    try:
+        cli.main()
+    except SystemExit as stop:
+        return stop.code
+
+
+def inferred(records):
+    found = wu_baleanu.infer(np.loadtxt(records))
     return {"mu": found.mu, "interval": found.nu_interval}
 
 
@@ -40,22 +48,16 @@ def trained(checkpoints, after_epoch=lambda epoch: None):
     return {"weights": weights, "history": np.array(history)}
 
 
-def wait_to_be_killed(epoch):
-    if epoch == 3:
-        print("waiting", flush=True)
-        time.sleep(400)
-
-
 if __name__ == "__main__":
-    folder, port, rank = sys.argv[1:]
-    address = f"127.0.0.1:{port}"
-    jax.distributed.initialize(
-        address,
-        num_processes=2,
-        process_id=int(rank),
-        coordinator_bind_address=address,
-        cluster_detection_method="deactivate",
-    )
-    results = trained(Path(folder, "begun")) | inferred() | swept()
-    np.savez(Path(folder, f"{jax.process_index()}.npz"), devices=jax.device_count(), **results)
-    trained(Path(folder, "killed"), wait_to_be_killed)
+    folder = Path(sys.argv[1])
+    assert join_by_command(folder / "runs.txt") == 0
+    rank = jax.process_index()
+
+    def wait_to_be_killed(epoch):
+        if epoch == 3:
+            (folder / f"{rank}.waiting").touch()
+            time.sleep(400)
+
+    results = trained(folder / "begun") | inferred(folder / "runs.txt") | swept()
+    np.savez(folder / f"{rank}.npz", devices=jax.device_count(), **results)
+    trained(folder / "killed", wait_to_be_killed)

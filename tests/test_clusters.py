@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +14,7 @@ import pytest
 
 from fpinn.wu_baleanu import trajectory
 from tests import cluster_job
-
-
-def python(devices, *arguments, stdout=None, **variables):
-    variables |= {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_NUM_CPU_DEVICES": str(devices),
-        "PYTHONPATH": str(Path(__file__).parents[1]),
-    }
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.Popen(command, env=os.environ | variables, stdout=stdout)
+from tests.maps.conftest import whole_chunks  # noqa: F401
 
 
 def free_port():
@@ -31,29 +22,37 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def finish(*processes):
-    try:
-        return [process.wait(timeout=400) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-
-
 def run_hosts_until_they_wait(folder):
-    job = cluster_job.__file__, folder, free_port()
-    hosts = [python(2, *job, rank, stdout=subprocess.PIPE) for rank in (0, 1)]
-    watchdog = threading.Timer(400, lambda: [host.kill() for host in hosts])
-    watchdog.start()
+    """Two Slurm tasks with two devices each, which print to one file."""
+    port = str(free_port())
+    variables = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": "2",
+        "JAX_COORDINATOR_PORT": port,
+        "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "SLURM_JOB_ID": "1",
+        "SLURM_STEP_NODELIST": "127.0.0.1",
+        "SLURM_NTASKS": "2",
+        "SLURM_LOCALID": "0",
+    }
+    command, deadline = [sys.executable, cluster_job.__file__, folder], time.monotonic() + 400
+    with (folder / "out.json").open("a") as out:
+        hosts = [
+            subprocess.Popen(command, env=variables | {"SLURM_PROCID": rank}, stdout=out)
+            for rank in "01"
+        ]
     try:
-        assert all(b"waiting\n" in host.stdout for host in hosts)
+        while len([*folder.glob("*.waiting")]) < len(hosts):
+            assert all(host.poll() is None for host in hosts) and time.monotonic() < deadline
+            time.sleep(0.1)
     finally:
-        watchdog.cancel()
         for host in hosts:
             host.kill()
-        for host in hosts:
-            host.communicate()
+            host.wait()
 
 
+@pytest.mark.usefixtures("whole_chunks")
 def test_devices_and_hosts_agree_with_one_device_and_a_killed_run_resumes(tmp_path):
     def hand_over(epoch):
         # The hosts go on from these, since Adam's first steps magnify the rounding of a gradient.
@@ -66,11 +65,16 @@ def test_devices_and_hosts_agree_with_one_device_and_a_killed_run_resumes(tmp_pa
         np.testing.assert_allclose(run["history"], history, atol=1e-4)
         np.testing.assert_allclose(run["weights"], expected["weights"], atol=1e-3)
 
-    expected = cluster_job.trained(tmp_path / "whole", hand_over) | cluster_job.inferred()
+    exact, records = trajectory(np.linspace(2.1, 2.7, 7), 0.8, 0.3, 30), tmp_path / "runs.txt"
+    np.savetxt(records, np.random.default_rng(0).normal(exact, [[0]] + [[0.01]] * 6))
+    expected = cluster_job.trained(tmp_path / "whole", hand_over) | cluster_job.inferred(records)
     expected["curves"] = np.exp(np.outer(cluster_job.RATES, cluster_job.TIMES))
     assert expected["history"][-1, 2] < expected["history"][0, 2]
 
     run_hosts_until_they_wait(tmp_path)
+    printed = json.loads((tmp_path / "out.json").read_text())  # once, and with nothing else
+    np.testing.assert_allclose([row["mu"] for row in printed], expected["mu"], atol=1e-6)
+    assert (printed[0]["mu"], printed[0]["nu"]) == pytest.approx((2.1, 0.8), abs=1e-10)
     for rank in 0, 1:
         with np.load(tmp_path / f"{rank}.npz") as results:
             assert results["devices"] == 4 and len(results["history"]) == 2
@@ -81,23 +85,3 @@ def test_devices_and_hosts_agree_with_one_device_and_a_killed_run_resumes(tmp_pa
     resumed = cluster_job.trained(tmp_path / "killed")
     assert len(resumed["history"]) <= 2  # the kill may have cut short the third checkpoint
     assert_ends_alike(resumed)
-
-
-def test_slurm_tasks_print_one_clean_result_between_them(tmp_path):
-    np.savetxt(tmp_path / "run.csv", trajectory(2.5, 0.8, 0.3, 30))
-    port = str(free_port())
-    job = {
-        "SLURM_JOB_ID": "1",
-        "SLURM_STEP_NODELIST": "127.0.0.1",
-        "SLURM_NTASKS": "2",
-        "SLURM_LOCALID": "0",
-        "JAX_COORDINATOR_PORT": port,
-        "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}",
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
-    }
-    command = "-m", "fpinn", "infer", tmp_path / "run.csv", "--slurm", "--json"
-    with (tmp_path / "out.json").open("a") as out:
-        tasks = [python(1, *command, stdout=out, SLURM_PROCID=rank, **job) for rank in "01"]
-        assert finish(*tasks) == [0, 0]
-    (found,) = json.loads((tmp_path / "out.json").read_text())
-    assert (found["mu"], found["nu"]) == pytest.approx((2.5, 0.8), abs=1e-10)

@@ -65,6 +65,7 @@ def test_a_neural_l1_checkpoint_of_format_1(checkpoints):
     assert steps == [2000] and solution(1.0) == pytest.approx(3.704146145438, rel=5e-2)
 
 
+@pytest.mark.optimized  # as tests/family are, whose programs it shares
 def test_a_family_checkpoint_of_format_1(checkpoints):
     folder, steps = checkpoints
     problem, ranges = fpinn.models.exponential(0.8, -1, 2), {"order": (0.5, 1), "rate": (-2, 1)}
