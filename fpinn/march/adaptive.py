@@ -20,10 +20,14 @@ from fpinn.shapes import PerComponent
 MAX_WINDOWS = 100_000
 MAX_VALUES = 100_000_000  # nodal values kept, which bounds the windows of a large system
 SMALL_SYSTEM = 16  # components; a window's cost grows as the cube of their number
-_LINE = 1000  # components with a structure, such as the points of a line, whose windows are quick
-_FIRST_KEPT = 32  # windows of a delayed equation; each one kept slows every step
+_QUICK_GRID = 1000  # components with a structure, such as the points of a line
+# Windows between two reports of progress: in a small system, on a quick grid, and in any other.
+_BATCHES = 64, 16, 4
+_FIRST_KEPT, _MORE_KEPT = 32, 8  # windows of a delayed equation; each one kept slows every step
 _NEGLIGIBLE = 1e-3  # a share of the span, or of a size, that is not worth another march
 _CRAWL = 64, 1e-4  # so many batches of windows that cover so little of the time get nowhere
+_SHORTER_START = 1e-18  # the factor on the first window, which takes its error below rounding
+_SPARE_WINDOWS, _MORE_WINDOWS = 1000, 20  # for a tighter march; more would chase noise in rhs
 
 
 class Run(NamedTuple):
@@ -77,7 +81,7 @@ def run_adaptive(job: Job, panels: int = 1, max_windows: int | None = None) -> R
     while True:
         run = _run(job, controller, peak, most, kept)
         if run.status == Status.LAG_TOO_LONG:
-            kept *= 8
+            kept *= _MORE_KEPT
             continue
         runs.append(run)
         if run.solved or run.stopped_for_cause or run.status == RUNNING or controller.is_tightest:
@@ -91,16 +95,15 @@ def run_adaptive(job: Job, panels: int = 1, max_windows: int | None = None) -> R
         if len(runs) > 1 and len(widths):
             # The first window's error can be too small to reject and still grow, above order 1 too.
             least = np.finfo(widths.dtype).tiny ** 0.5 * np.ptp(system.t_span)
-            controller = controller._replace(first_step=max(1e-18 * widths[0], least))
+            controller = controller._replace(first_step=max(_SHORTER_START * widths[0], least))
         peak = _NEGLIGIBLE * run.peak * (system.initial[0] == 0)
-        most = min(most, 1000 + 20 * len(widths))  # more would be chasing noise in rhs
+        most = min(most, _SPARE_WINDOWS + _MORE_WINDOWS * len(widths))
 
 
 def _run(job: Job, controller: Controller, peak: PerComponent, most: int, kept: int) -> Run:
     """One march, in batches of windows between which the host can look on."""
     system, tolerance, space, nodes, report = job
-    modes, cheap = modes_for(system, nodes), system.rhs.is_structured and system.size <= _LINE
-    capacity = 64 if system.size <= SMALL_SYSTEM else 16 if cheap else 4
+    modes, capacity = modes_for(system, nodes), _batch_size(system)
     compiled, (t0, t1) = quick_to_compile(march, "nodes", "capacity"), system.t_span
     state, status = State.at_start(system, Memory.empty(system, modes, nodes, kept), peak), RUNNING
     rules = make_rules(system, nodes, modes) if system.kernel.tabulates_in_numpy else None
@@ -119,6 +122,13 @@ def _run(job: Job, controller: Controller, peak: PerComponent, most: int, kept: 
     valid = len(size) if tolerance.local else tolerance.valid_windows(record.error, size)
     share = float(state.switching.event_share)
     return Run(record, status, valid, np.asarray(state.peak), share, u_start)
+
+
+def _batch_size(system: System) -> int:
+    small, quick, large = _BATCHES
+    if system.size <= SMALL_SYSTEM:
+        return small
+    return quick if system.rhs.is_structured and system.size <= _QUICK_GRID else large
 
 
 def _crawling(batches: list[Record]) -> bool:

@@ -22,6 +22,10 @@ from fpinn.shapes import Count, Flag, PerComponent, Scalar
 _WINDOW_SHARE = 0.1  # of the tolerance that one window may use, as their errors add up
 _SWITCH_SHARE = 0.01  # of that, where an error of u shifts a switch, whose effect then is steep
 _LOOSEST_RTOL = 1e-4  # beyond it, the error is too large for a linear estimate
+_LOST = 10  # times the tolerance: a later peak of u will hardly excuse such an error
+_ZERO_SHARE = 0.01  # see `zero_share`; without it, the first digits of a growth from 0 would count
+_NEWTON_SHARE = 0.01  # which leaves room for a curvature of 1e4
+_TIGHT_GROWTH = 0.1  # as `max_growth`, so that a march that amplifies errors follows them closely
 _AIM, _GROWTH_AIM = 0.25, 0.8  # shares of the limits to aim at, so that few windows are rejected
 _ORDER_PER_NODE = 2 / 3  # on long windows, the error falls more slowly than width^nodes
 _SINGULAR_ORDER = 10 / 3  # and on a singular one only as a low power
@@ -65,9 +69,10 @@ class Controller(NamedTuple):
     def aiming_at(cls, tolerance: Tolerance, system: System, panels: int = 1) -> Self:
         """The controller of a first march, with at least so many windows."""
         span, eps = system.t_span[1] - system.t_span[0], np.finfo(system.initial.dtype).eps
-        rtol = _WINDOW_SHARE * float(np.clip(tolerance.rtol, 40 * eps, _LOOSEST_RTOL))
+        rtol = _WINDOW_SHARE * min(tolerance.rtol, _LOOSEST_RTOL)
         if system.rhs.watch.of_state.any():
-            rtol = max(rtol * _SWITCH_SHARE, _FINEST_IN_ULPS * float(eps))
+            rtol *= _SWITCH_SHARE
+        rtol = max(rtol, _FINEST_IN_ULPS * float(eps))
         xp = array_module(tolerance.atol)
         atol = xp.tile(tolerance.atol, 1 + system.rhs.is_complex)
         return cls(
@@ -75,7 +80,7 @@ class Controller(NamedTuple):
             atol=_WINDOW_SHARE
             * xp.concatenate([atol, xp.zeros(system.size - len(atol), atol.dtype)]),
             trial_rtol=rtol,
-            lost_rtol=10 * max(_LOOSEST_RTOL, tolerance.rtol),
+            lost_rtol=_LOST * max(_LOOSEST_RTOL, tolerance.rtol),
             local=np.bool_(tolerance.local),
             settling=tolerance.settling * span,
             max_growth=1.0,
@@ -83,7 +88,7 @@ class Controller(NamedTuple):
             max_step=span / max(panels, CELLS * system.rhs.watch.opaque),
             first_step=span * _first_share(tolerance, system),
             # In a sparse system, the tails of a profile are as good as 0.
-            zero_share=0.01 * ((system.initial[0] == 0) | system.rhs.is_sparse),
+            zero_share=_ZERO_SHARE * ((system.initial[0] == 0) | system.rhs.is_sparse),
         )
 
     @property
@@ -100,7 +105,7 @@ class Controller(NamedTuple):
         return self._replace(
             rtol=jnp.maximum(rtol, self._finest) if is_traced(rtol) else max(rtol, self._finest),
             atol=self.atol * _TIGHTENING,
-            max_growth=0.1,
+            max_growth=_TIGHT_GROWTH,
             zero_share=0 * self.zero_share,
         )
 
@@ -115,7 +120,7 @@ class Controller(NamedTuple):
     @property
     def newton_rtol(self) -> Scalar:
         """Newton's error is the square of its last step, so that step may be this large."""
-        return 0.01 * jnp.sqrt(self.rtol)
+        return _NEWTON_SHARE * jnp.sqrt(self.rtol)
 
     def accuracy(self, peak: PerComponent, seen: PerComponent) -> Accuracy:
         """For a window after max |u| has been `peak` on accepted ones, and `seen` on any."""

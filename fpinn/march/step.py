@@ -102,19 +102,10 @@ def take_step(
     stencil, before, nodes = solved.stencil, solved.before, solved.iterate.u.shape[1]
     if before.held.size and system.kernel.stages == 1:  # only a PDE has more, and no late switch
         before = before.mistimed(rules.modes, stop_gradient(solved.f_start - before.f_end))
-    inherited = stencil.recall(before.error_modes)[..., :nodes]
-    known_size = stencil.magnitude(before.modes)[:, :nodes]
-    equation, iterate, path, kernel, band, inherited, known_size = stop_gradient(
-        (
-            solved.equation,
-            solved.iterate,
-            solved.path,
-            stencil.power_law,
-            solved.band,
-            inherited,
-            known_size,
-        )
-    )
+    inherited = stop_gradient(stencil.recall(before.error_modes)[..., :nodes])
+    known_size = stop_gradient(stencil.magnitude(before.modes)[:, :nodes])
+    equation, iterate, path = stop_gradient((solved.equation, solved.iterate, solved.path))
+    kernel, band = stop_gradient((stencil.power_law, solved.band))
     u_start, size = stop_gradient(solved.u_start), system.rhs.moduli(jnp.abs(iterate.u).max(axis=1))
     error = estimate(equation, iterate, u_start, inherited, known_size, kernel.instant, index)
     e_folds = growth(kernel, iterate.linearisation.amplifying(kernel.gain))

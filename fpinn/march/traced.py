@@ -27,7 +27,7 @@ from fpinn.march.replay import replay
 from fpinn.march.sensitivity import on_a_fixed_clock
 from fpinn.march.tolerance import Tolerance
 from fpinn.march.window import Memory, modes_for
-from fpinn.shapes import Count, Scalar
+from fpinn.shapes import Count, Flag, PerComponent, Scalar
 
 _LAGS_IN_A_SOLVE = 8  # one lag may hold this share of the windows
 
@@ -62,7 +62,9 @@ class Marched(NamedTuple):
 
 
 @partial(bounded_jit, static_argnames="settings")
-def run_traced(system: System, space: TrialSpace | None, atol: Any, settings: Settings) -> Marched:
+def run_traced(
+    system: System, space: TrialSpace | None, atol: PerComponent, settings: Settings
+) -> Marched:
     """March to the tolerance, or to a `Status` that tells why not."""
     record, count, *outcome = _differentiable(system, space, atol, settings)
     used = np.arange(settings.capacity) < count
@@ -75,7 +77,7 @@ def run_traced(system: System, space: TrialSpace | None, atol: Any, settings: Se
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
 def _differentiable(
-    system: System, space: TrialSpace | None, atol: Any, settings: Settings
+    system: System, space: TrialSpace | None, atol: PerComponent, settings: Settings
 ) -> Marched:
     return _search(Moving(system, {}, {}), space, atol, settings)
 
@@ -92,34 +94,29 @@ def _derivative(settings: Settings, primals: Any, tangents: Any) -> tuple[Marche
         return replay(moving.at(values), fixed.nudged, found.record, found.count, modes, empty)
 
     record, change = jax.jvp(solved, (moving.values,), (moving.tangents,))
-    return found._replace(record=record), zero_from_primal(found, symbolic_zeros=True)._replace(
-        record=change
-    )
+    still = zero_from_primal(found, symbolic_zeros=True)
+    return found._replace(record=record), still._replace(record=change)
 
 
 def _empty(system: System, settings: Settings) -> Memory:
-    return Memory.empty(
-        system,
-        modes_for(system, settings.nodes),
-        settings.nodes,
-        settings.capacity // _LAGS_IN_A_SOLVE,
-    )
+    modes, kept = modes_for(system, settings.nodes), settings.capacity // _LAGS_IN_A_SOLVE
+    return Memory.empty(system, modes, settings.nodes, kept)
 
 
-def _search(moving: Moving, space: TrialSpace | None, atol: Any, settings: Settings) -> Marched:
+def _search(
+    moving: Moving, space: TrialSpace | None, atol: PerComponent, settings: Settings
+) -> Marched:
     """`run_adaptive` in a fixed amount of memory. A batch takes one solve after another."""
 
     @sequential_vmap
-    def search(system: System, space: TrialSpace | None, atol: Any) -> Marched:
+    def search(system: System, space: TrialSpace | None, atol: PerComponent) -> Marched:
         tolerance = Tolerance(settings.rtol, atol, settings.local, settings.settling)
         modes = modes_for(system, settings.nodes)
         nudged = on_a_fixed_clock(moving.within(system)) if moving.values else None
 
-        def run(attempt: tuple[Controller, Any, Any]) -> tuple[Controller, Marched, Any]:
-            controller, start = (
-                attempt[0],
-                State.at_start(system, _empty(system, settings), 0 * system.initial[0]),
-            )
+        def run(attempt: tuple[Controller, Marched, Flag]) -> tuple[Controller, Marched, Flag]:
+            controller = attempt[0]
+            start = State.at_start(system, _empty(system, settings), 0 * system.initial[0])
             start = start._replace(
                 status=jnp.where(system.well_posed, start.status, Status.ILL_POSED)
             )
@@ -132,11 +129,8 @@ def _search(moving: Moving, space: TrialSpace | None, atol: Any, settings: Setti
                 (state.status <= Status.EVENT) & ~met, Status.INACCURATE, state.status
             )
             again = (status == Status.INACCURATE) & ~controller.is_tightest
-            return (
-                controller.tightened(),
-                Marched(record, count, status, state.switching.event_share),
-                again,
-            )
+            marched = Marched(record, count, status, state.switching.event_share)
+            return controller.tightened(), marched, again
 
         first = jax.tree.map(jnp.asarray, Controller.aiming_at(tolerance, system, settings.panels))
         switches = len(system.rhs.watch.of_state)

@@ -1,5 +1,6 @@
 """The integral equation on one window, and the memory that carries it to the next."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -28,6 +29,7 @@ from fpinn.shapes import AtNodes, AtPoints, PerComponent, PerMode, PerPoint, Sca
 ERROR_SAMPLES = 2  # see `estimate`
 _POWER_AFTER_A_SWITCH = 0.25  # at most; lower ones leave too few nodes for the rest of the window
 _SHORTEST_LAG_AFTER_AN_ECHO, _HIGH_ORDER = 1e-20, 0.65  # lag^order is then near rounding
+_MODES_GRAIN = 8  # of their number, so that few sizes are compiled
 _SETTLING = 1e-6  # in horizons: closer to a switch in u, only its time can be accurate
 _SHORTEST_LAG_AFTER_A_BREAK = 1e-45  # in horizons: a singular window's nodes crowd towards it
 
@@ -48,20 +50,17 @@ class Memory(NamedTuple):
     def empty(cls, system: System, modes: Modes, nodes: int, windows: int = 0) -> Self:
         """The memory at t0. That of a delayed equation keeps so many `windows`."""
         size, dtype = system.size, system.initial.dtype
-        zeros, undecided = (
-            np.zeros((ERROR_SAMPLES, system.kernel.stages * size, modes.count), dtype),
-            np.full(system.rhs.watch.of_state.size, np.nan, dtype),
-        )
+        zeros = np.zeros((ERROR_SAMPLES, system.kernel.stages * size, modes.count), dtype)
         past = Past.empty(windows, ERROR_SAMPLES, size, nodes, dtype) if system.lags.size else None
         return cls(
-            zeros[0],
-            zeros,
-            zeros[0, 0, 0],
-            system.initial[0],
-            zeros[0, :size, 0],
-            undecided,
-            zeros[:, 0, 0],
-            past,
+            modes=zeros[0],
+            error_modes=zeros,
+            horizon=zeros[0, 0, 0],
+            u_end=system.initial[0],
+            f_end=zeros[0, :size, 0],
+            held=np.full(system.rhs.watch.of_state.size, np.nan, dtype),  # undecided
+            lateness=zeros[:, 0, 0],
+            past=past,
         )
 
     def covering(self, modes: Modes, elapsed: Scalar) -> Self:
@@ -161,7 +160,7 @@ def modes_for(system: System, nodes: int, mesh: Mesh | None = None) -> Modes:
         narrowest = np.min(mesh.width / (mesh.start + mesh.width))
         shortest = radau_nodes(nodes)[0] * narrowest / np.exp(STRIDE)
     modes = Modes.resolving(min(shortest, system.kernel.shortest_lag), system.kernel.mode_spacing)
-    return Modes(-(-modes.count // 8) * 8, modes.spacing)  # so that few sizes are compiled
+    return Modes(math.ceil(modes.count / _MODES_GRAIN) * _MODES_GRAIN, modes.spacing)
 
 
 def make_rules(system: System, nodes: int, modes: Modes, power: Scalar | None = None) -> Rules:

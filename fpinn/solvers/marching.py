@@ -77,18 +77,19 @@ class Marching(NamedTuple):
             return None
         pieces, losses, u0 = record.pieces(), record.losses, problem.u0
         if (impulses := problem.system.impulses) is not None:
-            u0 = u0 + problem.system.shown(impulses.at(problem.system.t_span[0])[None]).reshape(
-                u0.shape
-            )
+            at_t0 = impulses.at(problem.system.t_span[0])
+            u0 = u0 + problem.system.shown(at_t0[None]).reshape(u0.shape)
+        if is_traced(losses):
+            history = jnp.where(losses > 0, losses, np.nan).ravel()
+        else:
+            history = losses[losses >= 0]
         return Solution(
             pieces,
             t_span=(problem.t_span[0], pieces.end(-1) if end is None else end),
             u0=u0,
             order=problem.order,
             component_error=record.error.max(axis=0).reshape(u0.shape),
-            history=jnp.where(losses > 0, losses, np.nan).ravel()
-            if is_traced(losses)
-            else losses[losses >= 0],
+            history=history,
             method=self.name,
             weights=self.weights(record),
             kernel=type(problem.kernel).__name__,

@@ -35,9 +35,12 @@ Rows = dict[str, Any]  # for each number that differs between the sets, a row fo
 MAX_VALUES = 10**9
 # Roughly geometric, since a growth curve's rise is about as wide as it is late.
 _FIRST_EDGES = np.array([0, 1 / 256, 1 / 64, 1 / 24, 1 / 12, 1 / 6, 1 / 3, 0.6, 1])
-_WORTH_A_BATCH = 32
+_WORTH_A_BATCH = 32  # sets; fewer would not repay its compilation
+_MOST_LENT_WINDOWS = 1000  # a longer mesh suits few other sets
+_LITTLE_USE = 0.7  # the share of the sets that a lent mesh then leaves unsolved
+_CHUNKS_AT_ONCE = 8  # in a traced sweep, below which a loop over them would save little memory
 _MARCHES_IN_CHUNK = 16  # each sets aside memory for all the windows that it may need
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**21  # which a CPU's cache holds
 
 
 def sweep(
@@ -125,14 +128,12 @@ def _traced_sweep(
         raise TypeError("Under jit, vmap or grad, a sweep needs method=fpinn.Collocation().")
     if batching.mesh is None:
         settings = batching.marching.settings(problem, tolerance)
-        solve, chunk = (
-            partial(_march_sets, settings, problem.definition, t, tolerance.atol),
-            _MARCHES_IN_CHUNK,
-        )
+        solve = partial(_march_sets, settings, problem.definition, t, tolerance.atol)
+        chunk = _MARCHES_IN_CHUNK
     else:
         solve, chunk = _on_mesh(problem, t, batching.mesh, batching.marching.nodes, tolerance)
     sets = np.arange(zipped_length(rows)), rows
-    if len(sets[0]) <= 8 * chunk:
+    if len(sets[0]) <= _CHUNKS_AT_ONCE * chunk:
         return solve(sets)
     # Recomputing each chunk in the backward pass bounds the memory of a gradient too.
     return scan_chunks(jax.checkpoint(solve), (sets,), chunk)
@@ -177,9 +178,9 @@ class _Sweep:
             pilot = self._solve(self.pending[middle])
             self.pending = np.delete(self.pending, middle)
             before = len(self.pending)
-            if pilot is not None and pilot.windows <= 1000:
+            if pilot is not None and pilot.windows <= _MOST_LENT_WINDOWS:
                 self._share(_refined_mesh(pilot), nodes)
-            misses += len(self.pending) > 0.7 * before
+            misses += len(self.pending) > _LITTLE_USE * before
 
     def _share(self, mesh: Mesh, nodes: int) -> None:
         solve, chunk = _on_mesh(self.problem, self.t, mesh, nodes, self.tolerance)

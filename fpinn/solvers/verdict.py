@@ -10,6 +10,10 @@ from fpinn.errors import KernelError, SolveError, Status
 from fpinn.march.adaptive import Run
 from fpinn.march.window import make_rules, modes_for
 
+_NEAR_OVERFLOW = 0.95  # as a power of the largest float
+# Towards a blow-up, windows shrink from one share of the time to the other, and u keeps growing.
+_LONG_WINDOW, _VANISHING_WINDOW, _GROWN = 1e-3, 1e-6, 1.5
+
 
 class Posed(Protocol):
     """A problem, or a PDE on its grid."""
@@ -52,7 +56,7 @@ def reason(problem: Posed, run: Run) -> str:
         )
     if run.status > Status.EVENT and len(u):
         size = np.abs(u[-1]).max()
-        if max(size, np.abs(f[-1]).max()) > np.finfo(u.dtype).max ** 0.95:
+        if max(size, np.abs(f[-1]).max()) > np.finfo(u.dtype).max ** _NEAR_OVERFLOW:
             return f"The solution overflows near t = {stop:.6g}. Shorten t_span, or rescale u."
         if _blows_up(run, stop - float(problem.system.t_span[0])):
             return (
@@ -87,12 +91,12 @@ def reason(problem: Posed, run: Run) -> str:
 def _blows_up(run: Run, elapsed: float) -> bool:
     """Whether the windows have shrunk to nothing while u and its derivative kept growing."""
     u, width = run.record.u, run.record.window.width
-    long_windows = np.flatnonzero(width > 1e-3 * elapsed)
-    if not long_windows.size or width[-1] > 1e-6 * elapsed:
+    long_windows = np.flatnonzero(width > _LONG_WINDOW * elapsed)
+    if not long_windows.size or width[-1] > _VANISHING_WINDOW * elapsed:
         return False
     earlier = long_windows[-1]
-    grew = np.abs(u[-1]).max(axis=-1) > 1.5 * np.abs(u[earlier]).max(axis=-1)
+    grew = np.abs(u[-1]).max(axis=-1) > _GROWN * np.abs(u[earlier]).max(axis=-1)
     tail = np.abs(run.record.f[earlier:]).max(axis=(1, 2))
     late = tail[len(tail) // 2 :]
     steadily = np.all(late >= 0.5 * np.maximum.accumulate(late))  # unlike a train of spikes
-    return bool(grew.any() and steadily and tail[-1] > 1.5 * late[0] > 2.25 * tail[0])
+    return bool(grew.any() and steadily and tail[-1] > _GROWN * late[0] > _GROWN**2 * tail[0])

@@ -13,9 +13,7 @@ from fpinn._jax.lapack import one_by_one
 from fpinn.pde.spectral.operators import Modes, along_all
 from fpinn.shapes import Array, AtNodes, PerField, Weights
 
-_LEVELS = (
-    3  # of a diffusivity that varies; they leave a contrast of 1,000 about as hard as one of 2
-)
+_LEVELS = 3  # of a diffusivity that varies; they make a contrast of 1,000 as easy as one of 2
 _LEAST_LEVEL, _APART = 1e-6, 1.01  # so that the levels are above 0, and distinct
 
 

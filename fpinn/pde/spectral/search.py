@@ -25,7 +25,7 @@ _WINDOW_SHARE = 0.1  # of its tolerance, that the controller lets a window use
 _A_STEP = 100  # times the tolerance: such an error just after a singular point comes of a step
 _NEAR_THE_STOP = 0.9  # of the time reached. Towards a blow-up, no grid would be fine enough.
 _LOST = 1e-3  # a relative error from which on a march's failure may be that of its grid
-_HOPELESS = 4  # times the tolerance, where u0 has a step that no edge can follow
+_OUT_OF_REACH = 4  # times the tolerance, where u0 has a step that no edge can follow
 
 
 @dataclass(frozen=True)
@@ -123,11 +123,13 @@ def search(task: Task, plan: Plan, report: Callable[[float, str], None]) -> Atte
         shortfalls = np.array([[each.excess, each.tails.max()] for each in attempts])
         earlier, recent = np.split(shortfalls, [-_PATIENCE[len(plan.layout)]])
         stalled = (recent.min(axis=0) > earlier.min(axis=0, initial=np.inf) / 2).all()
-        hopeless = not task.resolves_u0 and len(plan.layout) > 1 and attempt.excess > _HOPELESS
+        out_of_reach = (
+            not task.resolves_u0 and len(plan.layout) > 1 and attempt.excess > _OUT_OF_REACH
+        )
         following = _next_plan(attempt)
         if stalled and not plan.settling and attempt.excesses[~attempt.early].max() <= 1:
             following, stalled = plan._replace(settling=SETTLING), False
-        if following is None or stalled or hopeless or len(attempts) == _MOST_MARCHES:
+        if following is None or stalled or out_of_reach or len(attempts) == _MOST_MARCHES:
             return min(attempts, key=lambda each: (each.excess, each.tails.max()))
         plan = following
 
