@@ -59,6 +59,7 @@ def test_an_unstable_equation_stops_while_it_is_still_right(order, method, asser
         assert_kept(Known(problem, lambda t: 1 + t), error.solution)
 
 
+@pytest.mark.optimized
 def test_chaos_stops_where_two_methods_still_agree(tmp_path):
     def lorenz(t, u):
         x, y, z = u
@@ -97,6 +98,7 @@ def test_endless_switching_and_coarse_times_end_quickly():
     assert "rounding" in str(failure(late, fpinn.Collocation()))
 
 
+@pytest.mark.optimized
 def test_a_train_of_spikes_is_no_blow_up():
     def van_der_pol(t, u):
         return jnp.array([u[1], 1000 * (1 - u[0] ** 2) * u[1] - u[0]])
