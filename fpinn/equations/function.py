@@ -15,6 +15,8 @@ from fpinn.checks import finite_array, real_array
 from fpinn.equations.parameters import named_leaves
 from fpinn.shapes import Array
 
+_SHAPE_ADVICE = "Return one value for each component."
+
 
 @dataclass(frozen=True)
 class Function:
@@ -79,6 +81,10 @@ class Function:
         return trace(flat, self._width, (), "The event")
 
     @property
+    def _shape_advice(self) -> str:
+        return _SHAPE_ADVICE
+
+    @property
     def _width(self) -> int:
         return int(np.prod(self.shape)) * (1 + self.is_complex)
 
@@ -103,8 +109,10 @@ class Function:
             values = (leaves | dict(zip(names, numbers, strict=True))).values()
             params = () if self.params is None else (jax.tree.unflatten(layout, values),)
             value = self.rhs(t, *self._arguments(inputs), *params)
-            value = checked_return(value, self.shape, "The right-hand side").reshape(-1)
-            return real_parts(value, self.is_complex or jnp.iscomplexobj(value)).astype(float)
+            value = checked_return(value, self.shape, "The right-hand side", self._shape_advice)
+            return real_parts(value.reshape(-1), self.is_complex or jnp.iscomplexobj(value)).astype(
+                float
+            )
 
         numbers = tuple(real_array(leaves[name], name) for name in names)
         traced = trace(flat, self._input_size, numbers)
@@ -159,16 +167,13 @@ def _same(old: Any, new: Any) -> bool:
     return False
 
 
-def checked_return(value: Any, shape: Shape, name: str) -> jax.Array:
+def checked_return(value: Any, shape: Shape, name: str, advice: str = _SHAPE_ADVICE) -> jax.Array:
     """What the user's function `name` returned, as an array of the state's shape."""
     if value is None:
         raise TypeError(f"{name} returned None. End it with a return statement.")
     value = jnp.asarray(value)
     if value.shape != shape:
-        raise ValueError(
-            f"{name} returns shape {value.shape}, but u0 has shape {shape}. "
-            "Return one value for each component."
-        )
+        raise ValueError(f"{name} returns shape {value.shape}, but u0 has shape {shape}. {advice}")
     return value
 
 

@@ -100,15 +100,15 @@ def estimate(
     sources = at_nodes.integral(f_sources) + u_sources
     errors, slopes = linearisation.solve_with_slope(sources, _LINEAR_RTOL / (_FEW + index))
     samples, (from_truncation, from_rounding) = errors[:2], jnp.abs(errors[2:4])
-    from_time = jnp.abs(errors[4:]).sum(axis=0)
+    from_time = jnp.abs(errors[4]).max(axis=1) if equation.rhs.reads_time else 0.0
 
     local = (from_truncation + jnp.abs(residual)).max(axis=1)
     carried = (jnp.abs(samples) + in_space.u).max(axis=(0, 2))
     drift = jnp.sqrt(index) * u_rounding.max(axis=1)  # the memory is rounded once a window
     return Estimate(
         local=local,
-        rounding=SAFETY * (_NOISE * (from_rounding + u_rounding) + from_time).max(axis=1),
-        total=SAFETY * (local + carried) + drift + from_time.max(axis=1),
+        rounding=SAFETY * (_NOISE * (from_rounding + u_rounding).max(axis=1) + from_time),
+        total=SAFETY * (local + carried) + drift + from_time,
         defect=(jnp.abs(defect) + _NOISE * (f_rounding + t_rounding)).max(axis=1),
         u_samples=samples,
         f_samples=slopes[:2] + f_sources[:2],

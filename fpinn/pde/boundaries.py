@@ -95,8 +95,10 @@ def _side(given: Any, name: str, names: tuple[str, ...], point: Shape, shape: Sh
     if all(isinstance(condition, Periodic) for condition in conditions):
         return None
     if not all(isinstance(condition, Robin) for condition in conditions):
+        mixed = any(isinstance(condition, Periodic) for condition in conditions)
         raise TypeError(
-            f"A boundary condition is {_EXAMPLE}, not {given!r:.60}. Periodic holds for all fields."
+            f"A boundary condition is {_EXAMPLE}, not {given!r:.60}."
+            + " Periodic holds for all fields or for none." * mixed
         )
     a, b = (_per_field([getattr(each, key) for each in conditions], key, shape) for key in "ab")
     if not is_traced(a, b) and ((a == 0) & (b == 0)).any():

@@ -36,9 +36,11 @@ class Data:
         try:
             inspect.signature(given).bind(*arguments)
         except TypeError:
+            call = ", ".join(arguments)
+            place = " On a plane, x[0] and x[1] are the coordinates." * bool(point)
             raise TypeError(
-                f"{name} must be a number or a function of ({', '.join(arguments)}). Only the "
-                "right-hand side takes params; close over any number that this needs."
+                f"{name} must be a number or a function of ({call}), as in lambda {call}: 1.0."
+                f"{place} Only the right-hand side takes params; close over any other number."
             ) from None
 
         def flat(t: Scalar, x: Vector) -> jax.Array:

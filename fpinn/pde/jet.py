@@ -13,7 +13,8 @@ from fpinn.equations.function import Function
 from fpinn.shapes import Array, Vector
 
 RANKS = {"value": 0, "grad": 1, "laplacian": 0, "hessian": 2}  # how many axes of space each has
-_NO_NUMBER = "In a PDE, u is no number. Write u.value, u.grad, u.laplacian or u.hessian."
+_PARTS = "u.value, u.grad, u.laplacian or u.hessian"
+_NO_NUMBER = f"In a PDE, u is no number. Write {_PARTS}."
 
 
 class Jet:
@@ -45,6 +46,9 @@ class Jet:
     def hessian(self) -> jax.Array:
         """All its second derivatives."""
         return self._read("hessian")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"There is no u.{name}. Write {_PARTS}.")
 
     def __getitem__(self, index: int) -> "Jet":
         if not self._shape or not -self._shape[0] <= index < self._shape[0]:
@@ -83,6 +87,11 @@ class PointwiseFunction(Function):
             if repr(Jet) in str(error):  # JAX's answer to jnp.sin(u)
                 raise TypeError(_NO_NUMBER) from error
             raise
+
+    @property
+    def _shape_advice(self) -> str:
+        along_axes = " u.grad has an entry for each axis: take one, as in u.grad[0]."
+        return "Return one value for each field." + along_axes * bool(self.point)
 
     @property
     def _input_size(self) -> int:

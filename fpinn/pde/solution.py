@@ -99,7 +99,8 @@ class Solution(ABC):
         """So many even times over the span. One that falls in a gap moves to the gap's end."""
         t = np.linspace(*self.t_span, num=count)
         for first, last in self.gaps:
-            t = np.where((t >= first) & (t < last), min(last, self.t_span[1]), t)
+            tidy = max(last, first + float(f"{last - first:.8g}"))  # 3.6, and not 3.599999996
+            t = np.where((t >= first) & (t < last), min(tidy, self.t_span[1]), t)
         return t
 
     def plot(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import erfc
+from scipy.special import erfc, erfcx
 
 import fpinn
 from benchmarks import pde_problems
@@ -269,3 +269,14 @@ def test_a_source_narrower_than_the_samples_is_found():
     )
     steady = np.minimum(X, 0.4321) * (1 - np.maximum(X, 0.4321))
     assert np.abs(solution(3.0, X) - steady).max() <= solution.error
+
+
+@pytest.mark.optimized
+def test_a_square_that_empties_is_right_in_its_corners():
+    problem = pde_problems.subdiffusion(2).replace(u0=1.0, order=0.5)
+    solution, x = fpinn.solve(problem, rtol=1e-5), np.geomspace(1e-4, 0.5, 12)
+    k = np.pi * np.arange(1, 8000, 2)
+    modes = 4 / k * np.sin(x[:, None] * k)
+    exact = np.sum(modes @ erfcx((k[:, None] ** 2 + k**2) * 0.001**0.5) * modes, axis=1)
+    assert np.abs(solution(0.001, np.c_[x, x]) - exact).max() <= solution.error <= 1e-5
+    assert solution.points == (80, 80) and solution.times(2)[0] == 0.001

@@ -13,6 +13,7 @@ from fpinn import pde
 from fpinn.cli import app
 
 HEAT = pde_problems.subdiffusion(1)
+SQUARE = pde.Box([0, 0], [1, 1])
 WALL = pde.Dirichlet()
 STORED = Path(__file__).parents[1] / "stored" / "grid-2.npz"
 FILE = """
@@ -53,12 +54,16 @@ def solution():
         ({"u0": np.ones(11)}, "jnp.interp"),
         ({"u0": lambda x: np.sin(x)}, "jax.numpy"),
         ({"order": 2.5}, "at most 2"),
+        ({"order": [0.5, 2.5], "u0": [0, 0]}, "at most 2"),
         ({"order": 1.5}, "derivatives0"),
+        ({"rhs": lambda t, x, u: u.laplace}, "no u.laplace. Write u.value"),
+        ({"rhs": lambda t, x, u: u.grad, "domain": SQUARE}, r"u.grad\[0\]"),
+        ({"u0": lambda x, y: x * y, "domain": SQUARE}, r"x\[0\] and x\[1\]"),
         ({"domain": (0, 1)}, "pde.Interval"),
     ],
 )
 def test_a_bad_statement_names_its_cause(arguments, message):
-    with pytest.raises((TypeError, ValueError, IndexError), match=message):
+    with pytest.raises((TypeError, ValueError, IndexError, AttributeError), match=message):
         pose(**arguments)
 
 

@@ -15,6 +15,8 @@ from fpinn.pde.spectral.task import Task
 from fpinn.shapes import Array, AtNodes, PerPoint
 from fpinn.solvers.verdict import failure, reason
 
+_LOOSEST_ADVICE = 0.1  # as an rtol
+
 _BACKWARD = 1e-6  # of the largest diffusivity; less may be the grid's error where u is near 0
 
 
@@ -40,13 +42,17 @@ def failure_of(task: Task, attempt: Attempt) -> SolveError:
     # The estimate of a lost solution is as large as u. Its last terms tell more.
     excess = attempt.excess if attempt.tracked.all() else SAFETY * attempt.tails.max()
     relative = max(excess, 2) * task.tolerance.rtol
-    cause = (
-        "The solution has a shock or a corner there, or errors grow fast. Loosen rtol, shorten "
-        "t_span, or smooth the data."
-        if task.resolves_u0
-        else "u0 has steps that the grid's edges cannot follow. Smooth them, with jnp.tanh say, "
-        "or loosen rtol. A round spot can be posed in its radius, on an Interval."
-    )
+    if not task.resolves_u0:
+        cause = (
+            "u0 has steps that the grid's edges cannot follow. Smooth them, with jnp.tanh say. "
+            "A round spot can be posed in its radius, on an Interval."
+        )
+    elif attempt.plan.settling and first_miss == np.argmax(attempt.counted):
+        cause = "The layers that the data's steps leave are too thin or too many. Smooth the steps."
+    else:
+        cause = "The solution has a shock there, or errors grow fast. Try a shorter t_span."
+    if (reachable := 10 ** np.ceil(np.log10(2 * relative))) <= _LOOSEST_ADVICE:
+        cause += f" Or ask for less, with rtol={reachable:.0e}."
     found = f"The best grid is off by {relative:.0e} of u or more, at first near x = {x}."
     return failure(attempt, part, f"{found} {cause}")
 

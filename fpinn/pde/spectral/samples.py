@@ -19,7 +19,7 @@ from fpinn.pde.spectral.grid import product
 from fpinn.pde.spectral.plan import Layout
 from fpinn.shapes import Array, Points, Scalar, Vector
 
-_SAMPLES = {1: 4096, 2: 384}  # along each axis: twice the points of the largest grid, or more
+_SAMPLES = {1: 4096, 2: 480}  # along each axis: twice the points of the largest grid, or more
 _SHARES_OF_THE_SPAN = 0.004, 0.23, 0.51, 0.77, 0.99
 _ANY_STATE = 0.7  # for u and its derivatives, so that every coefficient shows
 _INSIDE, _STEP = 1e-12, 1e-6  # in widths of the domain: next to a side, and for the slope there

@@ -7,15 +7,17 @@ import numpy as np
 from fpinn.errors import SolveError
 from fpinn.pde.definition import Definition
 from fpinn.pde.spectral import features
+from fpinn.pde.spectral.corners import Step, towards_corners
 from fpinn.pde.spectral.elements import FEWEST_UNITS, THINNEST, Element, Elements
-from fpinn.pde.spectral.layers import with_layers
+from fpinn.pde.spectral.layers import thickness_at, with_layers
 from fpinn.pde.spectral.plan import ROOM, SETTLING, Layout, Plan, padded, sizes
 from fpinn.pde.spectral.preconditioners import Transport
 from fpinn.pde.spectral.samples import Probe, Samples
-from fpinn.shapes import Vector
+from fpinn.shapes import Array, Vector
 
 _MISMATCH = 1e-4  # a smaller one may be the error of its finite difference
 _CORNER_MISMATCH = 1e-2
+_LEAST_HEIGHT = 1e-2  # of a step, as a share of u0; a kink's samples differ by less
 _MOST_ROUNDS = 12
 _SIZE_AFTER_A_STEP = 14  # units at least; the data say nothing of the layers that it will leave
 
@@ -61,8 +63,12 @@ def survey(
 
     _require_agreeing_corners(definition, found)
     resolves_u0 = features.resolves_u0(samples, found, scale)
+    heights = _heights(samples, found, steps)
     rough = any(steps) or not resolves_u0 or _disagrees_with_boundary(found)
-    plan = _plan(definition, layout, samples, found, steps, rough)
+    layers = _layers(definition, samples, found, steps, rough)
+    plan = _plan(definition, layout, layers, rough)
+    if resolves_u0 and len(layout) > 1 and all(heights):
+        plan = _with_corners(definition, layout, layers, heights, rtol) or plan
     if like is not None and all(map(_has_edges_of, like.layout, layout)):
         plan = like._replace(settling=max(like.settling, plan.settling))
     backwards = bool((found.diffusivity < 0).any())
@@ -81,33 +87,73 @@ def _cut_at(places: list[Vector], bounds: np.ndarray) -> Layout:
     return tuple(layout)
 
 
+def _shares(values: Array, found: Probe) -> Array:
+    """The largest of `values`, whose first axis is the fields', as a share of the field's u0."""
+    size = np.abs(found.initial[0]).reshape(len(values), -1).max(axis=1)
+    largest = np.abs(values).reshape(len(values), -1).max(axis=1)
+    return (largest / np.maximum(size, np.maximum(largest, np.finfo(size.dtype).tiny))).max()
+
+
 def _disagrees_with_boundary(found: Probe) -> bool:
-    fields = found.initial.shape[1]
-    size = np.abs(found.initial[0]).reshape(fields, -1).max(axis=1)
-    mismatch = np.abs(found.mismatch).swapaxes(0, 1).reshape(fields, -1).max(axis=1)
-    return bool((mismatch > _MISMATCH * size).any())
+    return bool(_shares(found.mismatch.swapaxes(0, 1), found) > _MISMATCH)
+
+
+def _heights(samples: Samples, found: Probe, steps: list[set[float]]) -> list[dict[float, float]]:
+    """For each axis, by what share u0 jumps at its steps, and at its sides. Kinks are left out."""
+    heights = []
+    for axis, (places, ends) in enumerate(zip(steps, samples.bounds.T.tolist(), strict=True)):
+        changes, line = np.diff(found.initial[0], axis=1 + axis), samples.line(axis)
+        jumps = {
+            place: changes.take(np.searchsorted(line[1:-1], place), 1 + axis) for place in places
+        }
+        jumps |= dict(zip(ends, found.mismatch[2 * axis :], strict=False))
+        shares = {place: _shares(jump, found) for place, jump in jumps.items()}
+        heights.append({place: own for place, own in shares.items() if own > _LEAST_HEIGHT})
+    return heights
+
+
+def _layers(
+    definition: Definition, samples: Samples, found: Probe, steps: list[set[float]], rough: bool
+) -> list[dict[float, float]]:
+    """For each axis, the thickness at each place where a layer may start."""
+    in_time, layers = definition.in_time, []
+    gain = ((SETTLING if rough else 1) * np.ptp(in_time.t_span)) ** in_time.order
+    for axis, ends in enumerate(samples.bounds.T.tolist()):
+        has_walls = rough or definition.sides[2 * axis] is not None
+        spreads = np.moveaxis(np.moveaxis(found.diffusivity[axis], 0, -1) * gain, axis, 0)
+        layers.append(thickness_at([*steps[axis], *ends * has_walls], samples.line(axis), spreads))
+    return layers
 
 
 def _plan(
-    definition: Definition, layout: Layout, samples: Samples, found: Probe, steps: list, rough: bool
+    definition: Definition, layout: Layout, layers: list[dict[float, float]], rough: bool
 ) -> Plan:
     """`layout` with its layers, at one of the sizes."""
-    in_time, fields, dimension = definition.in_time, definition.fields, len(layout)
-    gain = ((SETTLING if rough else 1) * np.ptp(in_time.t_span)) ** in_time.order
+    fields, dimension = definition.fields, len(layout)
     least = max(sizes(dimension)[0], _SIZE_AFTER_A_STEP * rough)
-
-    def graded(axis: int, elements: Elements) -> Elements:
-        has_walls = rough or definition.sides[2 * axis] is not None
-        places = [*steps[axis], *[elements[0].low, elements[-1].high] * has_walls]
-        spreads = np.moveaxis(np.moveaxis(found.diffusivity[axis], 0, -1) * gain, axis, 0)
-        return with_layers(elements, places, samples.line(axis), spreads, least)
-
-    layers = tuple(graded(*pair) for pair in enumerate(layout))
-    fitted = padded(layers, fields, [least] * dimension, ROOM) or padded(layers, fields)
+    graded = tuple(with_layers(*pair, least) for pair in zip(layout, layers, strict=True))
+    fitted = padded(graded, fields, [least] * dimension, ROOM) or padded(graded, fields)
     fitted = fitted or (None if rough else padded(layout, fields))
     if fitted is None:
         raise _too_fine(definition)
     return Plan(fitted, SETTLING if rough else 0.0)
+
+
+def _with_corners(
+    definition: Definition,
+    layout: Layout,
+    layers: list[dict[float, float]],
+    heights: list[dict[float, float]],
+    rtol: float,
+) -> Plan | None:
+    """A plan for steps that cross, if they need one and it is not too large."""
+    graded, order = [], float(definition.in_time.order.min())
+    for elements, thickness, own in zip(layout, layers, heights, strict=True):
+        steps = {place: Step(height, thickness[place]) for place, height in own.items()}
+        graded.append(towards_corners(elements, steps, order, rtol))
+    if [*layout] == graded or not padded(tuple(graded), definition.fields):
+        return None
+    return _plan(definition, tuple(graded), layers, rough=True)
 
 
 def _too_fine(definition: Definition) -> SolveError:
