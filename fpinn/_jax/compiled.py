@@ -26,6 +26,7 @@ class bounded_jit:
 
     `quick` suits a loop of small operations, which gain nothing from the time spent compiling them.
     JAX allows such options on an outermost `jit` alone, so a transformation drops them.
+    `tiny` adds that its matrix products take less time than handing them to a library does.
     """
 
     def __init__(
@@ -33,9 +34,10 @@ class bounded_jit:
         function: Callable[..., Any],
         static_argnames: str | Sequence[str] = (),
         quick: bool = False,
+        tiny: bool = False,
     ) -> None:
         update_wrapper(self, function)
-        self._function, self._quick = function, quick
+        self._function, self._quick, self._tiny = function, quick, tiny
         self._names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
         parameters = inspect.signature(function).parameters
         self._positions = [i for i, name in enumerate(parameters) if name in self._names]
@@ -54,7 +56,7 @@ class bounded_jit:
         return self._new_copy(quick=False).trace(*args, **kwargs)
 
     def _new_copy(self, quick: bool) -> Any:
-        function, options = partial(self._function), _quick_options() if quick else None
+        function, options = partial(self._function), _quick_options(self._tiny) if quick else None
         copy = jax.jit(function, static_argnames=self._names, compiler_options=options)
         self._copies.add(copy)
         return copy
@@ -69,7 +71,7 @@ def _recent(function: bounded_jit, quick: bool, signature: Hashable) -> Callable
     return function._new_copy(quick)
 
 
-def _quick_options() -> dict[str, Any]:
+def _quick_options(tiny: bool) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
     options: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
@@ -77,6 +79,7 @@ def _quick_options() -> dict[str, Any]:
         options["xla_backend_optimization_level"] = 1
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
+        options |= {"xla_cpu_experimental_ynn_fusion_type": ""} if tiny else {}
     return options
 
 

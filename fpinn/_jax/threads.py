@@ -2,33 +2,29 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 16
+_PATIENCE = 0.05  # seconds: less than any program takes to compile
 _THREAD_LOCAL_SETTINGS: Any = jax.enable_x64, jax.default_matmul_precision, jax.default_device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def serial_blas(wanted: bool = True) -> AbstractContextManager[Any]:
-    """BLAS on one thread. Its others would spin beside XLA's, and stall it on a busy machine."""
-    if not wanted or threading.current_thread() is not threading.main_thread():
-        return nullcontext()  # the setting is the whole process's, so only one thread may touch it
+_libraries = cache(ThreadpoolController)
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """For NumPy between calls of XLA. After a product, idle threads of BLAS would keep spinning."""
     return _libraries().limit(limits=1, user_api="blas")
-
-
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController  # which a scalar solve need not wait for
-
-    return ThreadpoolController()
 
 
 def map_in_threads(
@@ -38,13 +34,33 @@ def map_in_threads(
 
     It is not for FFTs or batched LAPACK calls, two of which can deadlock XLA's pool.
     """
+    work = _under_these_settings(function)
+    with ThreadPoolExecutor(min(most, os.cpu_count() or 1), "fpinn") as pool:
+        yield from pool.map(work, items)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Do `work` on another core if the block takes as long as it does to compile something.
+
+    XLA compiles without Python's lock, so one program can be compiled while another is traced.
+    """
+    timer = threading.Timer(_PATIENCE, _under_these_settings(work))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _under_these_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     settings = [(setting, setting.value) for setting in _THREAD_LOCAL_SETTINGS]
 
-    def work(item: Item) -> Result:
+    def work(*arguments: Any) -> Result:
         with ExitStack() as stack:
             for setting, value in settings:
                 stack.enter_context(setting(value))
-            return function(item)
+            return function(*arguments)
 
-    with ThreadPoolExecutor(min(most, os.cpu_count() or 1), "fpinn") as pool:
-        yield from pool.map(work, items)
+    return work

@@ -112,7 +112,7 @@ def growth(evidence: Evidence, member: Member, level: float) -> dict[str, Derive
 
     def numbers(x: np.ndarray) -> np.ndarray:
         own = x[member.positions]
-        values = parameters.by_name(parameters.decode(own))
+        values = parameters.values_at(own)
         try:
             u = np.asarray(objective.accurate(parameters.problem(own))(t))
         except (SolveError, ValueError):

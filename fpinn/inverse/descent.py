@@ -9,49 +9,67 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from fpinn.shapes import Vector
+from fpinn.shapes import Array, Count, Flag, Scalar, Vector
 
-Matrix = Float[np.ndarray, "rows parameters"]
-Linearisation = tuple[float, np.ndarray, Matrix]  # the cost, the residuals and their Jacobian
+Matrix = Float[Array, "rows parameters"]
+Linearisation = tuple[float, Vector, Matrix]  # the cost, the residuals and their Jacobian
+TINY = 1e-200  # keeps a divisor from 0, and leaves room to multiply by the quotient
+
+# Nielsen's update of the damping (Madsen, Nielsen and Tingleff, "Methods for non-linear least
+# squares problems", section 3.2), with a faster decrease after a step that went as predicted.
+FIRST_GROWTH, FASTEST_DECREASE = 3.0, 0.1
 _SHORT_STEP = 100  # its gain in tolerances; after such a step a Jacobian is as good as before
 _POOR_STEP = 0.25  # the share of its predicted gain
-_LEAST_DAMPING, _MOST_DAMPING = 1e-14, 1e14
+_LEAST_DAMPING, _LEAST_AFTER_A_FAILURE, _MOST_DAMPING = 1e-14, 1e-9, 1e14
+
+
+class Settings(NamedTuple):
+    """Those of a search. It ends once a full step would gain less than `rtol * cost + atol`."""
+
+    rtol: Scalar = 0.0
+    atol: Scalar = 0.0
+    evaluations: Count = 40  # at most
+    damping: Scalar = 1e-6  # at first, relative to the largest diagonal entry of J'J
 
 
 class Point(NamedTuple):
-    """Coordinates with their residuals; the fields of `least_squares.Minimum`, on the host."""
+    """Where a search ended.
 
-    x: np.ndarray
-    cost: float
-    residuals: np.ndarray
+    Attributes:
+        cost: The sum of squared residuals; infinite if the start was not finite.
+        evaluations: How often the residuals were computed.
+        converged: Whether no step could gain more than the tolerance.
+        blocked: Whether the search ended at the edge of where the residuals are finite.
+    """
+
+    x: Vector
+    cost: Scalar
+    residuals: Vector
     jacobian: Matrix
-    evaluations: int
-    converged: bool
-    blocked: bool
+    evaluations: Count
+    converged: Flag
+    blocked: Flag
 
 
 def descend(
-    linearise: Callable[[np.ndarray], Linearisation],
-    box: np.ndarray,
+    linearise: Callable[[Vector], Linearisation],
+    box: Float[Array, "3 parameters"],
     max_step: Vector | float,
-    *,
-    rtol: float = 0.0,
-    atol: float = 0.0,
-    evaluations: int = 40,
-    damping: float = 1e-6,
-    exact: Callable[[np.ndarray], Linearisation] | None = None,
-    joins: Callable[[np.ndarray, float], Point | None] = lambda x, cost: None,
+    settings: Settings,
+    exact: Callable[[Vector], Linearisation] | None = None,
+    joins: Callable[[Vector, float], Point | None] = lambda x, cost: None,
 ) -> Point:
     """Minimise a cost whose gradient is 2 J'r, and whose curvature is about 2 J'J.
 
-    `linearise` gives the cost, r and J. The rows of `box` are the start and the two bounds. The
-    settings are those of `levenberg_marquardt`. If J is only an estimate, `exact` gives the
-    true one, which is asked for after a poor step and before the search ends. `joins` may give,
-    for a point and its cost, the known minimum to which the search is sure to lead.
+    `linearise` gives the cost, r and J. The rows of `box` are the start and the two bounds. If J is
+    only an estimate, `exact` gives the true one, which is asked for after a poor step and before
+    the search ends. `joins` may give, for a point and its cost, the known minimum to which the
+    search is sure to lead.
     """
-    x, (lower, upper) = np.clip(*box), box[1:]
+    x, (lower, upper), (rtol, atol, evaluations, damping) = np.clip(*box), box[1:], settings
     cost, residuals, jacobian = linearise(x)
-    count, growth, finite, at_rest, is_stale, refresh = 1, 3.0, True, False, bool(exact), False
+    count, growth, is_stale = 1, FIRST_GROWTH, bool(exact)
+    finite, at_rest, refresh = True, False, False
     while True:
         if (known := joins(x, cost)) is not None:
             return known
@@ -80,15 +98,15 @@ def descend(
         trial = np.where(step <= room[0], lower, np.where(step >= room[1], upper, x + step))
         there = linearise(trial)
         count, finite = count + 1, bool(np.isfinite(there[0]) and np.isfinite(there[2]).all())
-        quality = min((cost - there[0]) / max(gain, 1e-200), 1) if finite else 0.0
+        quality = min((cost - there[0]) / max(gain, TINY), 1) if finite else 0.0
         refresh = quality < _POOR_STEP
         if quality > 0:
-            # Nielsen's update, as in the compiled search.
-            damping = max(damping * max(0.1, 1 - (2 * quality - 1) ** 3), _LEAST_DAMPING)
-            x, (cost, residuals, jacobian), growth = trial, there, 3.0
+            decrease = max(FASTEST_DECREASE, 1 - (2 * quality - 1) ** 3)
+            damping = max(damping * decrease, _LEAST_DAMPING)
+            x, (cost, residuals, jacobian), growth = trial, there, FIRST_GROWTH
             is_stale = bool(exact) and (is_stale or gain > _SHORT_STEP * tolerance)
         elif not is_stale:
-            damping, growth = max(damping * growth, 1e-9), 2 * growth
+            damping, growth = max(damping * growth, _LEAST_AFTER_A_FAILURE), 2 * growth
             at_rest = gain <= tolerance or damping > _MOST_DAMPING
 
 

@@ -17,17 +17,9 @@ import numpy as np
 from fpinn import pde
 from fpinn.equations.problem import Problem
 from fpinn.errors import SolveError
-from fpinn.inverse.descent import Linearisation, Point, descend
+from fpinn.inverse.descent import Linearisation, Point, Settings, descend
 from fpinn.inverse.model import Curve, solve_field_quietly
-from fpinn.inverse.objective import (
-    ROUGH,
-    ROUGH_EVALUATIONS,
-    Anchor,
-    Held,
-    Linearised,
-    Objective,
-    Sampler,
-)
+from fpinn.inverse.objective import Anchor, Held, Linearised, Objective, Sampler
 from fpinn.inverse.observations import Observations, Probes
 from fpinn.inverse.parameters import Unknowns
 from fpinn.march.adaptive import MAX_WINDOWS
@@ -58,7 +50,7 @@ class Predictor:
         if (solution := self._solved(tuple(x), end)) is None:
             return np.full((len(probes.t), self._components), np.nan)
         with np.errstate(all="ignore"):
-            values = parameters.by_name(parameters.decode(x))
+            values = parameters.values_at(x)
             return np.asarray(parameters.model.observe(solution, probes, values), float)
 
     def linearised(self, x: np.ndarray, probes: Probes, end: float) -> Linearised:
@@ -135,6 +127,7 @@ class DirectObjective(Objective):
     early: float = np.inf  # later points do not count
 
     blur: ClassVar[float] = 3 * _DIFFERENCE
+    search_rtol: ClassVar[float] = 1e-8
 
     def sampler(self, probes: Probes) -> Sampler:
         end = probes.t.max(initial=self.parameters.model.t_span[1])
@@ -157,9 +150,6 @@ class DirectObjective(Objective):
     def until(self, time: float) -> Self:
         return replace(self, early=time)
 
-    def explore(self, x: np.ndarray, known: Point | None) -> Point:
-        return self.minimise(x, rtol=ROUGH, evaluations=ROUGH_EVALUATIONS, known=known)
-
     def _is_in_bowl(self, minimum: Point, x: np.ndarray, cost: float) -> bool:
         """Whether `x` is close to a minimum, and its cost what that one's curvature predicts."""
         way = x - minimum.x
@@ -173,29 +163,14 @@ class DirectObjective(Objective):
             and rise / 2 <= cost - minimum.cost <= 2 * rise
         )
 
-    def minimise(
-        self,
-        x: np.ndarray,
-        held: Held = None,
-        *,
-        rtol: float = 1e-8,
-        atol: float = 0.0,
-        evaluations: int = 150,
-        nearby: bool = False,
-        known: Point | None = None,
+    def descended(
+        self, box: np.ndarray, settings: Settings, nearby: bool, known: Point | None
     ) -> Point:
-        secants = _Secants(self, nearby)
-        point = descend(
-            secants,
-            self.box(x, held),
-            self.parameters.coordinates.longest_steps,
-            rtol=rtol,
-            atol=max(atol, 1e-4 * self.resolution**2),
-            evaluations=evaluations,
-            damping=1e-8 if nearby else 1e-3,
-            exact=secants.exact,
-            joins=lambda x, cost: known if known and self._is_in_bowl(known, x, cost) else None,
-        )
+        def joins(x: np.ndarray, cost: float) -> Point | None:
+            return known if known and self._is_in_bowl(known, x, cost) else None
+
+        secants, steps = _Secants(self, nearby), self.parameters.coordinates.longest_steps
+        point = descend(secants, box, steps, settings, secants.exact, joins)
         if secants.best and point is not known and point.cost < np.inf and self.early == np.inf:
             self.predictor.last = self.data, *secants.best
         return point
@@ -216,7 +191,7 @@ class DirectObjective(Objective):
         return self.curve()(anchor.point.x)
 
     def why_unsolved(self, x: np.ndarray) -> str:
-        model, values = self.parameters.model, self.parameters.by_name(self.parameters.decode(x))
+        model, values = self.parameters.model, self.parameters.values_at(x)
         try:
             seen = model.observe(self.accurate(model.build(values)), self.data.probes, values)
         except (SolveError, ValueError) as error:

@@ -124,7 +124,7 @@ class Forecast:
 
     def _observed(self, probes: Probes) -> np.ndarray:
         parameters = self._parameters
-        values = parameters.by_name(parameters.decode(self.member.anchor.point.x))
+        values = parameters.values_at(self.member.anchor.point.x)
         solution = self._solved_until(probes.t.max(initial=-np.inf))
         return np.asarray(parameters.model.observe(solution, probes, values))
 

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from fpinn.errors import SolveError
-from fpinn.inverse.descent import Matrix, Point, descend
+from fpinn.inverse.descent import Matrix, Point, Settings, descend
 from fpinn.inverse.multistart import Landscape, Search
 from fpinn.inverse.objective import SLACK, Anchor, Covariance, Objective
 from fpinn.inverse.valleys import Site, survey
@@ -173,9 +173,7 @@ class Ensemble:
             points, jacobians = [], []
             for objective, point in zip(objectives, near, strict=True):
                 points.append(point := objective.held_at(point, self.shared, x, atol / len(near)))
-                inside = (point.x > objective.parameters.lower) & (
-                    point.x < objective.parameters.upper
-                )
+                inside = objective.parameters.inside(point.x)
                 jacobians.append(point.jacobian @ self.following(point, inside))
             cost = sum(point.cost for point in points)
             if not best or cost < sum(point.cost for point in near):
@@ -186,7 +184,7 @@ class Ensemble:
         box = np.stack([start, parameters.lower[self.shared], parameters.upper[self.shared]])
         box = np.where(self.shared == held, start, box)
         steps = parameters.coordinates.longest_steps[self.shared] / 2
-        converged = descend(linearise, box, steps, atol=atol).converged
+        converged = descend(linearise, box, steps, Settings(atol=atol)).converged
         return best[0], converged
 
     def _dispersed(self) -> Self:

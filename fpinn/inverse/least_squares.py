@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt with bounds, as one compiled loop."""
+"""Levenberg-Marquardt with bounds, as one compiled loop. `descent.py` is its kin on the host."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,86 +6,63 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
-from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from fpinn.inverse.descent import FASTEST_DECREASE, FIRST_GROWTH, Matrix, Point, Settings
+from fpinn.shapes import Array, Flag, Scalar, Vector
+
+Linearise = Callable[[Vector], tuple[Vector, Matrix]]
+_EPS = np.finfo(float).eps
+_LEAST_DAMPING = 8 * _EPS
+_UNDAMPED = 1e3 * _EPS  # which keeps a singular J'J from failing its factorisation
+_MOST_TURN = 0.5  # in squared steps: a longer correction for curvature is not to be trusted
 
 
-class Minimum(NamedTuple):
-    """Where a search ended.
-
-    Attributes:
-        x: The best point found.
-        cost: The sum of squared residuals there; infinite if the start was not finite.
-        residuals: The residuals there.
-        jacobian: Their derivatives, shape (residuals, parameters).
-        evaluations: How often the residuals and their derivatives were computed.
-        converged: Whether no step could gain more than the tolerance.
-        blocked: Whether the search ended at the edge of where the residuals are finite.
-    """
-
-    x: Array
-    cost: Array
-    residuals: Array
-    jacobian: Array
-    evaluations: Array
-    converged: Array
-    blocked: Array
+class _State(NamedTuple):
+    best: Point
+    trial: Vector
+    expected_gain: Scalar
+    damping: Scalar
+    growth: Scalar  # of the damping, if the trial fails
 
 
-def with_jacobian(residuals: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
+def with_jacobian(residuals: Callable[[Vector], Vector]) -> Linearise:
     """Turn `residuals(x)` into a function that also returns the Jacobian, by forward mode."""
 
-    def linearize(x: Array) -> tuple[Array, Array]:
+    def linearise(x: Vector) -> tuple[Vector, Matrix]:
         jacobian, values = jax.jacfwd(lambda x: (residuals(x),) * 2, has_aux=True)(x)
         return values, jacobian
 
-    return linearize
+    return linearise
 
 
 def levenberg_marquardt(
-    linearize: Callable[[Array], tuple[Array, Array]],
-    start: Array,
-    lower: ArrayLike = -jnp.inf,
-    upper: ArrayLike = jnp.inf,
-    *,
-    max_evaluations: ArrayLike = 100,
-    rtol: ArrayLike = 1e-10,
-    atol: ArrayLike = 0.0,
-    damping: ArrayLike = 1e-3,
-    max_step: Array | float = jnp.inf,
-) -> Minimum:
-    """Minimise a sum of squares within bounds. Works under jit and vmap, settings included.
+    linearise: Linearise,
+    box: Float[Array, "3 parameters"],
+    max_step: Vector | float,
+    settings: Settings,
+) -> Point:
+    """Minimise a sum of squares from `box[0]`, between `box[1]` and `box[2]`.
 
     All parameters are damped alike, so give them comparable scales, as logarithms have. That
     keeps weakly determined ones from running away. A trial point with NaN residuals is rejected.
-
-    Args:
-        linearize: Returns the residuals and their Jacobian at a point; see `with_jacobian`.
-            It is traced twice but compiled once.
-        start: The first point, 1-D.
-        lower: The lower bounds. A parameter whose bounds are equal is held fixed.
-        upper: The upper bounds.
-        max_evaluations: The most calls of `linearize`.
-        rtol: Stop once a Gauss-Newton step would gain less than `rtol * cost + atol`.
-        atol: See `rtol`.
-        damping: The first damping, relative to the largest diagonal entry of J'J.
-        max_step: The largest change of a parameter in one step.
+    `linearise` is traced twice, but compiled once.
     """
-    eps = jnp.finfo(start.dtype).eps
+    _, lower, upper = box
 
-    def iterate(state: tuple) -> tuple:
-        best, trial, expected_gain, damping, growth = state
-        residuals, jacobian = linearize(trial)
+    def iterate(state: _State) -> _State:
+        best, trial = state.best, state.trial
+        residuals, jacobian = linearise(trial)
         cost = residuals @ residuals
         finite = jnp.isfinite(cost) & jnp.isfinite(jacobian).all()
         better = finite & (cost < best.cost)
 
-        # Nielsen's update (Madsen, Nielsen and Tingleff, "Methods for non-linear least squares
-        # problems", section 3.2), with a faster decrease after a step that went as predicted.
-        quality = jnp.minimum((best.cost - cost) / expected_gain, 1.0)
-        factor = jnp.where(better, jnp.maximum(0.1, 1 - (2 * quality - 1) ** 3), growth)
-        damping = jnp.maximum(damping * jnp.where(best.evaluations > 0, factor, 1.0), 8 * eps)
+        quality = jnp.minimum((best.cost - cost) / state.expected_gain, 1.0)
+        decrease = jnp.maximum(FASTEST_DECREASE, 1 - (2 * quality - 1) ** 3)
+        factor = jnp.where(best.evaluations > 0, jnp.where(better, decrease, state.growth), 1.0)
+        damping = jnp.maximum(state.damping * factor, _LEAST_DAMPING)
         tried = trial, cost, residuals, jacobian
         x, cost, residuals, jacobian = jax.tree.map(partial(jnp.where, better), tried, best[:4])
         other_x, _, other_residuals = jax.tree.map(partial(jnp.where, better), best[:3], tried[:3])
@@ -95,49 +72,51 @@ def levenberg_marquardt(
         bend = other_residuals - residuals - jacobian @ way
         room = jnp.maximum(lower - x, -max_step), jnp.minimum(upper - x, max_step)
         step, gain, full_gain = _step(residuals, jacobian, way, bend, *room, damping)
-        tolerance = rtol * cost + atol
+        tolerance = settings.rtol * cost + settings.atol
         stalled = ~better & (gain <= tolerance)
         converged = jnp.isfinite(cost) & (full_gain <= tolerance) | (stalled & finite)
         blocked = stalled & ~converged
-        best = Minimum(x, cost, residuals, jacobian, best.evaluations + 1, converged, blocked)
-        trial = jnp.where(step <= lower - x, lower, jnp.where(step >= upper - x, upper, x + step))
-        return best, trial, jnp.maximum(gain, eps * cost), damping, jnp.where(better, 3, 2 * growth)
+        return _State(
+            Point(x, cost, residuals, jacobian, best.evaluations + 1, converged, blocked),
+            jnp.where(step <= lower - x, lower, jnp.where(step >= upper - x, upper, x + step)),
+            jnp.maximum(gain, _EPS * cost),
+            damping,
+            jnp.where(better, FIRST_GROWTH, 2 * state.growth),
+        )
 
-    def unfinished(state: tuple) -> Array:
-        best = state[0]
-        return ~best.converged & ~best.blocked & (best.evaluations < max_evaluations)
+    def unfinished(state: _State) -> Flag:
+        best = state.best
+        return ~best.converged & ~best.blocked & (best.evaluations < settings.evaluations)
 
-    start = jnp.clip(start, lower, upper)
-    one, no = jnp.ones((), start.dtype), jnp.array(False)
-    blank = (jnp.zeros(part.shape, part.dtype) for part in jax.eval_shape(linearize, start))
-    nothing = Minimum(start, jnp.inf * one, next(blank), next(blank), jnp.array(0), no, no)
-    return jax.lax.while_loop(unfinished, iterate, (nothing, start, one, damping * one, 3 * one))[0]
+    start, number = jnp.clip(*box), np.float64
+    blanks = (jnp.zeros(part.shape) for part in jax.eval_shape(linearise, start))
+    nothing = Point(start, number(np.inf), *blanks, np.int64(0), np.False_, np.False_)
+    first = _State(nothing, start, number(1), number(1) * settings.damping, number(FIRST_GROWTH))
+    return jax.lax.while_loop(unfinished, iterate, first).best
 
 
 def _step(
-    residuals: Array,
-    jacobian: Array,
-    way: Array,
-    bend: Array,
-    below: Array,
-    above: Array,
-    damping: Array,
-) -> tuple[Array, Array, Array]:
+    residuals: Vector,
+    jacobian: Matrix,
+    way: Vector,
+    bend: Vector,
+    below: Vector,
+    above: Vector,
+    damping: Scalar,
+) -> tuple[Vector, Scalar, Scalar]:
     """The damped step within [below, above], its predicted gain, and that of an undamped step."""
     gradient, curvature = residuals @ jacobian, jacobian.T @ jacobian
-    free = jnp.where(gradient > 0, below < 0, above > 0)
-    limits = jnp.finfo(gradient.dtype)
-    size = jnp.maximum(jnp.max(jnp.where(free, jnp.diag(curvature), 0)), limits.tiny / limits.eps)
+    free, identity = jnp.where(gradient > 0, below < 0, above > 0), np.eye(len(gradient))
+    size = jnp.max(jnp.where(free, curvature * identity, 0), initial=np.finfo(float).tiny / _EPS)
 
-    def solve(free: Array, pull: Array, damping: ArrayLike) -> Array:
-        system = jnp.where(free & free[:, None], curvature / size, 0)
-        system += jnp.diag(jnp.where(free, damping, 1.0))
+    def solve(free: Array, pull: Vector, damping: Scalar) -> Vector:
+        system = jnp.where(free & free[:, None], curvature / size + damping * identity, identity)
         return cho_solve(cho_factor(system), jnp.where(free, -pull / size, 0))
 
-    def gain(step: Array) -> Array:
+    def gain(step: Vector) -> Scalar:
         return -step @ (2 * gradient + curvature @ step)
 
-    def advance(state: tuple) -> tuple:
+    def advance(state: tuple[Vector, Array, Flag]) -> tuple[Vector, Array, Flag]:
         # Clipping would leave the valley. So go as far as the first bound, hold the parameter
         # that meets it, and solve again for the others.
         step, free, _ = state
@@ -150,9 +129,10 @@ def _step(
         step = jnp.where(stops, allowed, step + reach.min() * (goal - step))
         return step, free & ~stops, stops.any()
 
-    start = jnp.zeros_like(gradient), free, True
+    start = np.zeros(len(gradient)), free, np.True_
     step, loose, _ = jax.lax.while_loop(lambda state: state[2], advance, start)
     # Follow a curved valley, as in Transtrum and Sethna's geodesic acceleration.
     turn = solve(loose, (step @ way / (way @ way)) ** 2 * bend @ jacobian, damping)
-    curved = jnp.where(turn @ turn < 0.5 * step @ step, jnp.clip(step + turn, below, above), step)
-    return curved, gain(step), gain(solve(free, gradient, 1e3 * limits.eps))
+    is_slight = turn @ turn < _MOST_TURN * step @ step
+    curved = jnp.where(is_slight, jnp.clip(step + turn, below, above), step)
+    return curved, gain(step), gain(solve(free, gradient, _UNDAMPED))

@@ -135,7 +135,7 @@ def _explore(
 def _needed(objective: Objective, best: Point, informed: bool) -> int:
     """How many searches must end at the best point: more if it is poorly determined."""
     parameters = objective.parameters
-    inside = (best.x > parameters.lower) & (best.x < parameters.upper)
+    inside = parameters.inside(best.x)
     if not inside.any() or (not informed and parameters.model.is_plain):
         return 5
     weakest = np.linalg.svd(best.jacobian[:, inside], compute_uv=False)[-1]

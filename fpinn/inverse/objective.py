@@ -7,19 +7,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fpinn.inverse.descent import Matrix, Point
+from fpinn.inverse.descent import Matrix, Point, Settings
 from fpinn.inverse.model import Curve
 from fpinn.inverse.observations import Observations, Probes
 from fpinn.inverse.parameters import Unknowns
 
 SLACK = 3e-3  # how far an end of an interval may miss its quantile of Student's t
-ROUGH, ROUGH_EVALUATIONS = 1e-5, 60  # for the searches that only look for the best basin
+_FAR_DAMPING, _NEAR_DAMPING = 1e-3, 1e-8
+_MOST_EVALUATIONS = 150
+_ROUGH_RTOL, _ROUGH_EVALUATIONS = 1e-5, 60  # for searches that only look for the best basin
+_UNRESOLVED = 1e-4  # of the squared resolution: no search goes on for a smaller gain
+_LONGEST_LEAP = 4  # in coordinates, along the tangent of a profile
+_WEAKEST_PULL = 1e-6  # relative to the strongest: weaker directions do not follow that tangent
 
 Held = int | np.ndarray | None  # the coordinates that a search leaves as they are
 Linearised = tuple[np.ndarray, np.ndarray]  # values, and on a further axis their derivatives
@@ -63,8 +69,7 @@ class Anchor(NamedTuple):
     @property
     def inside(self) -> np.ndarray:
         """The coordinates that are not on a bound."""
-        parameters = self.objective.parameters
-        return (self.point.x > parameters.lower) & (self.point.x < parameters.upper)
+        return self.objective.parameters.inside(self.point.x)
 
     def holding(self, index: int | np.ndarray) -> Anchor:
         """The same point, with some coordinates fixed."""
@@ -79,7 +84,8 @@ class Objective(ABC):
     data: Observations
     rtol: float
 
-    blur: ClassVar[float] = 1e-9
+    blur: ClassVar[float]  # the relative error of the Jacobian
+    search_rtol: ClassVar[float]  # the share of the cost that a full search may leave ungained
 
     @property
     def resolution(self) -> float:
@@ -106,13 +112,6 @@ class Objective(ABC):
         """The objective with some coordinates fixed at those of `x`."""
         return replace(self, parameters=self.parameters.holding(index, self.parameters.decode(x)))
 
-    def box(self, x: np.ndarray, held: Held) -> np.ndarray:
-        """The start of a search, and its lower and upper bounds."""
-        box = np.stack([x, self.parameters.lower, self.parameters.upper])
-        if held is not None:
-            box[:, held] = x[held]
-        return box
-
     def probes_of(self, data: Observations) -> tuple[Probes, np.ndarray]:
         """Where to ask the model, and the position of each point among the answers."""
         if self.parameters.model.measure is not None:
@@ -133,12 +132,12 @@ class Objective(ABC):
 
     def held_at(self, near: Point, index: int | np.ndarray, value: Any, atol: float) -> Point:
         """The best point with some coordinates at `value`, from the tangent of their profile."""
-        others = (near.x > self.parameters.lower) & (near.x < self.parameters.upper)
+        others = self.parameters.inside(near.x)
         others[index] = False
         change = np.zeros_like(near.x)
         pull = np.dot(near.jacobian[:, index], near.x[index] - value)
-        change[others] = np.linalg.lstsq(near.jacobian[:, others], pull, rcond=1e-6)[0]
-        start = near.x + change / max(1, np.abs(change).max() / 4)
+        change[others] = np.linalg.lstsq(near.jacobian[:, others], pull, rcond=_WEAKEST_PULL)[0]
+        start = near.x + change / max(1, np.abs(change).max() / _LONGEST_LEAP)
         start[index] = value
         point = self.minimise(start, held=index, atol=atol, nearby=True)
         if point.cost == np.inf:  # the tangent led to where there is no solution
@@ -148,20 +147,33 @@ class Objective(ABC):
 
     def explore(self, x: np.ndarray, known: Point | None) -> Point:
         """A rough search for the minimum that `x` leads to, which may be the `known` one."""
-        return self.minimise(x, rtol=ROUGH, evaluations=ROUGH_EVALUATIONS)
+        return self.minimise(x, rtol=_ROUGH_RTOL, evaluations=_ROUGH_EVALUATIONS, known=known)
 
-    @abstractmethod
     def minimise(
         self,
         x: np.ndarray,
         held: Held = None,
         *,
-        rtol: float = 1e-10,
+        rtol: float | None = None,
         atol: float = 0.0,
-        evaluations: int = 150,
+        evaluations: int = _MOST_EVALUATIONS,
         nearby: bool = False,
+        known: Point | None = None,
     ) -> Point:
         """Search from `x`. `nearby` says that `x` is close to the minimum."""
+        box = np.stack([x, self.parameters.lower, self.parameters.upper])
+        if held is not None:
+            box[:, held] = x[held]
+        atol = max(atol, _UNRESOLVED * self.resolution**2)
+        damping = _NEAR_DAMPING if nearby else _FAR_DAMPING
+        settings = Settings(rtol or self.search_rtol, atol, evaluations, damping)
+        return self.descended(box, settings, nearby, known)
+
+    @abstractmethod
+    def descended(
+        self, box: np.ndarray, settings: Settings, nearby: bool, known: Point | None
+    ) -> Point:
+        """The search of `minimise`, from `box[0]` and between `box[1]` and `box[2]`."""
 
     @abstractmethod
     def anchored(self, point: Point, rough: bool = False, most: float = np.inf) -> Anchor:
@@ -210,6 +222,10 @@ class Objective(ABC):
     def most_windows(self) -> float:
         """The limit on the meshes of a profile. It gives up on curves far steeper than this one."""
         return np.inf
+
+    def compiling(self, x: np.ndarray) -> AbstractContextManager[None]:
+        """The context of a first search, from `x`."""
+        return nullcontext()
 
     def refined(self, x: np.ndarray, most: float = np.inf) -> Anchor | None:
         """An anchor on more windows, if that may help."""

@@ -84,11 +84,6 @@ class Unknowns(Parameters):
         """The positions of the varied values."""
         return np.concatenate([self.positions[name].ravel() for name in self.varied_names])
 
-    @cached_property
-    def varied_positions(self) -> dict[str, np.ndarray]:
-        """Where each varied value stands in a vector of those alone."""
-        return Parameters.unbounded({k: self.positions[k] for k in self.varied_names}).positions
-
     @property
     def bounds(self) -> np.ndarray:
         return np.stack([self.low, self.high])
@@ -100,6 +95,14 @@ class Unknowns(Parameters):
     @cached_property
     def upper(self) -> np.ndarray:
         return self.coordinates.of(self.limits[1])
+
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        """The coordinates of a point that are not on a bound."""
+        return (x > self.lower) & (x < self.upper)
+
+    def values_at(self, x: np.ndarray) -> dict[str, Any]:
+        """The values at a point, by name."""
+        return self.by_name(self.decode(x))
 
     def encode(self, values: Mapping[str, Any]) -> np.ndarray:
         """The point with the given values, the problem's own for the rest, within the limits."""
@@ -126,7 +129,7 @@ class Unknowns(Parameters):
 
     def problem(self, x: np.ndarray, end: float | None = None) -> Any:
         """The problem or formula at a point, up to the last measurement or to `end`."""
-        return self.model.build(self.by_name(self.decode(x)), end)
+        return self.model.build(self.values_at(x), end)
 
     def background(self, x: np.ndarray) -> float:
         return self.decode(x)[self.positions[BACKGROUND]] if self.model.has_background else 0.0

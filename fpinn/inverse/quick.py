@@ -11,26 +11,22 @@ import contextlib
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
-from typing import Any, NamedTuple, Self
+from typing import ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from fpinn._jax.compiled import bounded_jit
+from fpinn._jax.threads import meanwhile
 from fpinn.equations.problem import Problem
 from fpinn.equations.system import Definition
 from fpinn.errors import SolveError
-from fpinn.inverse.descent import Point
-from fpinn.inverse.least_squares import Minimum, levenberg_marquardt, with_jacobian
-from fpinn.inverse.model import BACKGROUND
+from fpinn.inverse.descent import Point, Settings
 from fpinn.inverse.objective import Anchor, Held, Linearised, Objective, Sampler
 from fpinn.inverse.observations import Observations, Probes
 from fpinn.inverse.parameters import Coordinates, Unknowns
+from fpinn.inverse.residuals import Residuals, search
 from fpinn.inverse.sampling import NODES, Panels, Reduction, mesh_following, plain_mesh, quick_modes
-from fpinn.march.fixed import march_on_mesh
 from fpinn.march.mesh import Mesh
 from fpinn.operators.memory import Modes
 from fpinn.solution import Solution
@@ -39,55 +35,13 @@ from fpinn.solvers.solve import solve_quietly
 
 _QUICK_ERROR = 1e-3  # relative to the data; about the error of the standard errors
 _ROUGH_ERROR = 1e-2  # the same, far from the best point, where only the sum of squares matters
-_DWARFS, _FINEST_RTOL = 1e3, 1e-12
-_MESH_TOLERANCES = (1e-5, 1e-7, 1e-9)
-
-
-class Residuals(NamedTuple):
-    """Everything that the reduced residuals depend on, as arguments of a compiled function."""
-
-    definition: Definition
-    positions: dict[str, Any]
-    coordinates: Coordinates
-    mesh: Mesh
-    modes: Modes
-    times: Any  # (panels, nodes)
-    factors: Any  # (components, panels, nodes, nodes)
-    target: Any
-    multiplicative: Any
-    background: Any  # its position, if there is one
-
-    def at(self, x: jax.Array) -> jax.Array:
-        values = self.coordinates.values(x)
-        system = self.definition.system({name: values[at] for name, at in self.positions.items()})
-        marched = march_on_mesh(system, self.mesh, self.modes, NODES, newton_rtol=1e-5)
-
-        shown = len(self.factors)
-        u = marched.pieces()(self.times.reshape(-1)).T[:shown].reshape(shown, *self.times.shape)
-        u = jnp.where(
-            np.arange(len(self.times))[:, None] == 0, system.initial[0, :shown, None, None], u
-        )
-        u = u if self.background is None else u + values[self.background]
-        u = jnp.where((self.factors != 0).any(axis=2), u, 1)  # what no datum sees may be anything
-        u = jnp.where(self.multiplicative, jnp.log(jnp.where(self.multiplicative, u, 1)), u)
-        # Newton's method fails on a window that is too long for these parameters.
-        u = jnp.where(marched.losses[:, -1].max() < 1e-4, u, jnp.nan)
-        return jnp.append(jnp.sum(self.factors * u[:, :, None], axis=-1), 0) - self.target
-
-
-@partial(bounded_jit, quick=True)
-def search(residuals: Residuals, box: jax.Array, settings: jax.Array) -> Minimum:
-    """Minimise from `box[0]`, between `box[1]` and `box[2]`."""
-    evaluations, rtol, atol, damping = settings
-    return levenberg_marquardt(
-        with_jacobian(jax.jit(lambda x: residuals.at(x))),
-        *box,
-        max_evaluations=evaluations,
-        rtol=rtol,
-        atol=atol,
-        damping=damping,
-        max_step=residuals.coordinates.longest_steps,
-    )
+_DWARFS = 1e3  # a u0 of so many times the data would leave them too few digits
+_FINEST_RTOL = 1e-12  # that the solver usually meets
+_MESH_TOLERANCES = 1e-5, 1e-7, 1e-9  # of the solves whose windows become meshes
+_AMPLE_WINDOWS = 16  # the size that follows the plain mesh's, and suits most other curves
+_MOST_TRIED_POINTS = 12  # for one that has a solution to take a mesh from
+_MOST_ANCHORS = 14
+_NO_GAIN, _SLIGHT_GAIN = 1e-9, 1e-3  # shares of the cost
 
 
 @dataclass(frozen=True)
@@ -100,6 +54,9 @@ class QuickObjective(Objective):
     measured: np.ndarray  # the reduced data
     target: np.ndarray  # the same, with the correction
 
+    blur: ClassVar[float] = 1e-9
+    search_rtol: ClassVar[float] = 1e-10
+
     @classmethod
     def on(cls, mesh: Mesh, parameters: Unknowns, data: Observations, rtol: float) -> Self:
         reduction = Reduction(mesh, data, parameters.template.u0.size)
@@ -109,7 +66,7 @@ class QuickObjective(Objective):
 
     @property
     def most_windows(self) -> float:
-        return max(64, 4 * self.mesh.size)
+        return 4 * max(_AMPLE_WINDOWS, self.mesh.size)
 
     def for_data(self, parameters: Unknowns, data: Observations) -> Self:
         return self.on(plain_mesh(parameters.template), parameters, data, self.rtol)
@@ -121,9 +78,9 @@ class QuickObjective(Objective):
         return self.on(other.mesh, self.parameters, self.data, self.rtol)
 
     def suited_to(self, points: Iterator[np.ndarray]) -> Objective:
-        for x in islice(points, 12):
+        for x in islice(points, _MOST_TRIED_POINTS):
             with contextlib.suppress(SolveError):
-                mesh = next(meshes_following(self.parameters.problem(x), least=16))
+                mesh = next(meshes_following(self.parameters.problem(x), least=_AMPLE_WINDOWS))
                 return self.on(mesh, self.parameters, self.data, self.rtol)
         return self
 
@@ -141,24 +98,26 @@ class QuickObjective(Objective):
                 return solve_quietly(made, Collocation(), float(rtol))
         return solve_quietly(made, Collocation(), self.rtol)
 
-    def minimise(
-        self,
-        x: np.ndarray,
-        held: Held = None,
-        *,
-        rtol: float = 1e-10,
-        atol: float = 0.0,
-        evaluations: int = 150,
-        nearby: bool = False,
+    def descended(
+        self, box: np.ndarray, settings: Settings, nearby: bool, known: Point | None
     ) -> Point:
-        atol = max(atol, 1e-4 * self.resolution**2)
-        settings = np.array([evaluations, rtol, atol, 1e-8 if nearby else 1e-3])
-        return self._search(self._residuals, self.box(x, held), settings)
+        return self._search(self._residuals, box, settings)
+
+    @contextlib.contextmanager
+    def compiling(self, x: np.ndarray) -> Iterator[None]:
+        """While the first search waits for its program, another core compiles the solver's."""
+
+        def solve_a_little() -> None:
+            with contextlib.suppress(SolveError, ValueError):
+                solve_quietly(self.parameters.problem(x), Collocation(max_windows=1), self.rtol)
+
+        with meanwhile(solve_a_little):
+            yield
 
     def refined(self, x: np.ndarray, most: float = np.inf) -> Anchor | None:
         """It is None if this mesh has far more windows than the solution needs."""
         problem = self.parameters.problem(x)
-        if self.mesh.size > max(16, next(meshes_following(problem)).size):
+        if self.mesh.size > max(_AMPLE_WINDOWS, next(meshes_following(problem)).size):
             return None
         mesh = next(meshes_following(problem, least=self.mesh.size + 1))
         if mesh.size > most:
@@ -168,10 +127,9 @@ class QuickObjective(Objective):
 
     def until(self, time: float) -> Self:
         """Only the panels that begin before `time` count."""
-        early = np.broadcast_to(
-            self.reduction.times[:, :1] < time, self.reduction.factors.shape[:-1]
-        )
         reduction = copy.copy(self.reduction)
+        begins = reduction.panels.origin + reduction.panels.low
+        early = np.broadcast_to(begins[:, None] < time, reduction.factors.shape[:-1])
         reduction.factors = reduction.factors * early[..., None]
         return replace(self, reduction=reduction, target=self.target * np.append(early, 0))
 
@@ -203,18 +161,19 @@ class QuickObjective(Objective):
         """Search and anchor in turn, until a search stays where it was anchored."""
         best, converged = self.anchored(point), False
         with contextlib.suppress(SolveError):
-            for _ in range(14):
+            for _ in range(_MOST_ANCHORS):
                 point = best.objective.minimise(best.point.x, held, atol=atol, nearby=True)
                 gain = best.point.cost - point.cost
                 if not point.blocked:
-                    if converged := gain <= max(1e-9 * point.cost, atol, self.resolution**2 / 100):
+                    unseen = self.resolution**2 / 100
+                    if converged := gain <= max(_NO_GAIN * point.cost, atol, unseen):
                         break
                     anchor = best.objective.anchored(point)
                     if anchor.point.cost < best.point.cost:
                         best = anchor
                         continue
                     # The gain was the quick solver's error. If it was slight, none is left.
-                    if converged := gain < 1e-3 * point.cost + self.resolution**2:
+                    if converged := gain < _SLIGHT_GAIN * point.cost + self.resolution**2:
                         break
                 if (finer := best.objective.refined(best.point.x)) is None:
                     break
@@ -235,9 +194,8 @@ class QuickObjective(Objective):
         template = self.parameters.template.replace(t_span=(t0, end))
         own = [self.mesh] if end == last else []
         for mesh in chain(own, meshes_following(self.parameters.problem(x, end))):
-            residuals = self._residuals._replace(
-                definition=self._definition(template), mesh=mesh, modes=quick_modes(template, mesh)
-            )
+            definition, modes = self._definition(template), quick_modes(template, mesh)
+            residuals = replace(self._residuals, definition=definition, mesh=mesh, modes=modes)
             quick, slopes = self._sampler(residuals, probes.t)(x)
             if np.abs(quick - curve).max() <= _QUICK_ERROR * np.abs(curve).max():
                 break
@@ -248,16 +206,17 @@ class QuickObjective(Objective):
         ascending = np.argsort(t)
         panels = Panels.covering(residuals.mesh, t[ascending])
         stretches = [(panel, ascending[at], w) for panel, at, w in panels.split(t[ascending])]
-        shape = (self.parameters.template.u0.size, *panels.nodes.shape)
-        samples = residuals._replace(
-            times=panels.nodes,
+        shape = (self.parameters.template.u0.size, len(panels.window), NODES)
+        samples = replace(
+            residuals,
+            samples=panels.samples,
             factors=np.tile(np.eye(NODES), (*shape[:2], 1, 1)),
             target=np.zeros(np.prod(shape) + 1),
             multiplicative=False,
         )
 
         def sample(x: np.ndarray) -> Linearised:
-            found = self._search(samples, np.stack([x, x, x]), np.ones(4))
+            found = self._search(samples, np.stack([x, x, x]), Settings(evaluations=1))
             at_nodes = np.column_stack([found.residuals, found.jacobian])[:-1].reshape(*shape, -1)
             both = np.full((shape[0], len(t), 1 + len(x)), np.nan)
             for panel, rows, weights in stretches if found.cost < np.inf else ():
@@ -266,9 +225,9 @@ class QuickObjective(Objective):
 
         return sample
 
-    def _search(self, residuals: Residuals, box: np.ndarray, settings: np.ndarray) -> Point:
+    def _search(self, residuals: Residuals, box: np.ndarray, settings: Settings) -> Point:
         varied, x = self.parameters.varied, np.clip(*box)
-        parts = map(np.asarray, search(residuals, box[:, varied], settings))
+        parts = map(np.asarray, search(residuals, box[:, varied], np.array(settings)))
         found = Point._make(part if part.ndim else part.item() for part in parts)
         x[varied] = found.x
         return found._replace(x=x, jacobian=self.parameters.widened(found.jacobian))
@@ -280,19 +239,18 @@ class QuickObjective(Objective):
 
     @cached_property
     def _residuals(self) -> Residuals:
-        parameters, positions = self.parameters, dict(self.parameters.varied_positions)
-        background = positions.pop(BACKGROUND) if parameters.model.has_background else None
+        parameters = self.parameters
         return Residuals(
             self._definition(parameters.template),
-            positions,
+            tuple((name, parameters.shapes[name]) for name in parameters.varied_names),
+            parameters.model.has_background,
             Coordinates(*(field[parameters.varied] for field in parameters.coordinates)),
             self.mesh,
             self.modes,
-            self.reduction.times,
+            self.reduction.panels.samples,
             self.reduction.factors,
             self.target,
             self.data.multiplicative,
-            background,
         )
 
 

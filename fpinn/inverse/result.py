@@ -153,9 +153,7 @@ class FitResult:
         parameters = self._parameters
 
         def at(x: np.ndarray) -> Any:
-            return function(
-                {**parameters.model.constants, **parameters.by_name(parameters.decode(x))}
-            )
+            return function({**parameters.model.constants, **parameters.values_at(x)})
 
         return derived.derive(self._evidence, at, level, np.arange(len(self.labels)))
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fpinn.inverse.descent import Matrix, descend
+from fpinn.inverse.descent import Matrix, Settings, descend
 from fpinn.inverse.errors import Errors, Source
 from fpinn.inverse.model import BACKGROUND
 from fpinn.inverse.noise import Mixture
@@ -18,6 +18,7 @@ from fpinn.inverse.objective import Anchor, Covariance, Linearised, Sampler
 from fpinn.inverse.series import Series
 
 _CLOSE_ENOUGH = 0.1  # of a variance: what a rival's search may leave ungained
+_MOST_EVALUATIONS = 30
 _FIRST_LAG = 0.05  # of the span
 _SHAPES = 1e-3, 30.0  # Richards's law is Gompertz's at the lower end
 _DIFFERENCE = 1e-6
@@ -77,7 +78,7 @@ def features_for(anchor: Anchor) -> Iterator[Feature]:
     """The features that apply to a model, and that it does not have already."""
     parameters, model = anchor.objective.parameters, anchor.objective.parameters.model
     if model.law and model.law.name != "richards":
-        rate = parameters.by_name(parameters.decode(anchor.point.x))["rate"]
+        rate = parameters.values_at(anchor.point.x)["rate"]
         if rate > 0 and model.law.name in ("exponential", "logistic", "gompertz", "baranyi"):
             yield Feature.LAW
     if not (model.has_background and parameters.free[parameters.positions[BACKGROUND]]):
@@ -123,7 +124,8 @@ def fit_rival(series: Series, anchor: Anchor, feature: Feature) -> Rival:
         return series.rows.linearised(*seen[z.tobytes()])
 
     variance = series.anchor.objective.variance(series.anchor.point.cost)
-    z = descend(linearise, box, np.array(steps), atol=_CLOSE_ENOUGH * variance, evaluations=30).x
+    settings = Settings(atol=_CLOSE_ENOUGH * variance, evaluations=_MOST_EVALUATIONS)
+    z = descend(linearise, box, np.array(steps), settings).x
     own = z if feature in (Feature.BACKGROUND, Feature.DRIFT) else None
     inside = (z > box[1]) & (z < box[2])
     return Rival(feature, series, anchor.point.x, own, box[1] < box[2], inside, *seen[z.tobytes()])
@@ -155,7 +157,7 @@ def _richards(series: Series, anchor: Anchor) -> tuple[Sampler, np.ndarray]:
     """
     parameters, rows = anchor.objective.parameters, series.rows
     values, (t0, end) = (
-        parameters.by_name(parameters.decode(anchor.point.x)),
+        parameters.values_at(anchor.point.x),
         parameters.model.t_span,
     )
     top = np.abs(rows.y).max()

@@ -8,10 +8,12 @@ more than ten.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from fpinn.equations.problem import Problem
 from fpinn.inverse.observations import Observations
@@ -19,12 +21,15 @@ from fpinn.march.mesh import Mesh
 from fpinn.march.window import modes_for
 from fpinn.operators.memory import Modes
 from fpinn.operators.quadrature import interpolation, radau_nodes
+from fpinn.shapes import Array
 from fpinn.solution import Solution
 
 NODES = 12
 _PLAIN_EDGES = np.array([0, 0.08, 0.3, 0.62, 1])
-_SINGULAR_PANELS = 3
-_BINS = 8192
+_SINGULAR_PANELS = 3  # into which a window at t0 or a break is cut
+_SINGULAR_DEPTHS = 1e-15, 0.1  # the least and the greatest share of it at which those begin
+_FEWEST_MODES = 56, 80  # for the plain mesh, and for any that was refined
+_BINS = 8192  # the most distinct times that shape the Jacobian
 
 
 def plain_mesh(problem: Problem) -> Mesh:
@@ -46,7 +51,14 @@ def mesh_following(solution: Solution, least: int = 0) -> Mesh:
 def quick_modes(problem: Problem, mesh: Mesh) -> Modes:
     """The modes for a mesh, or more, so that few shapes compile."""
     modes = modes_for(problem.system, NODES, mesh)
-    return replace(modes, count=max(modes.count, 56 if mesh.size < len(_PLAIN_EDGES) else 80))
+    return replace(modes, count=max(modes.count, _FEWEST_MODES[mesh.size >= len(_PLAIN_EDGES)]))
+
+
+class Samples(NamedTuple):
+    """Where the nodes of the panels lie on the mesh."""
+
+    window: Int[Array, " panels"]
+    log_fractions: Float[Array, "panels nodes"]  # of that window
 
 
 @dataclass(frozen=True)
@@ -57,27 +69,33 @@ class Panels:
     the mesh's windows, with the singular ones cut again as far down as the times reach.
     """
 
-    origin: np.ndarray
+    mesh: Mesh
+    window: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
     @classmethod
     def covering(cls, mesh: Mesh, t: np.ndarray) -> Self:
-        rows = [(mesh.origin[0], 0.0, 0.0)]
-        for origin, _, start, width in zip(*mesh, strict=True):
+        rows = [(0, 0.0, 0.0)]
+        for window, (origin, _, start, width) in enumerate(zip(*mesh, strict=True)):
             if start:
-                rows.append((origin, start, start + width))
+                rows.append((window, start, start + width))
                 continue
-            nearest = max(np.min(t, where=t > origin, initial=np.inf) - origin, 1e-15 * width)
-            cuts = min(nearest / width, 0.1) ** np.linspace(1, 0, _SINGULAR_PANELS + 1)
-            rows += [(origin, low, high) for low, high in pairwise(width * cuts)]
-        return cls(*np.array(rows).T)
+            nearest = np.min(t, where=t > origin, initial=np.inf) - origin
+            depth = np.clip(nearest / width, *_SINGULAR_DEPTHS)
+            cuts = depth ** np.linspace(1, 0, _SINGULAR_PANELS + 1)
+            rows += [(window, low, high) for low, high in pairwise(width * cuts)]
+        return cls(mesh, *map(np.array, zip(*rows, strict=True)))
 
-    @property
-    def nodes(self) -> np.ndarray:
-        """The times of the samples, shape (panels, nodes)."""
-        x = radau_nodes(NODES)
-        return self.origin[:, None] + self.low[:, None] ** (1 - x) * self.high[:, None] ** x
+    @cached_property
+    def origin(self) -> np.ndarray:
+        return self.mesh.origin[self.window]
+
+    @cached_property
+    def samples(self) -> Samples:
+        x, own = radau_nodes(NODES), self.window[:, None]
+        lags = self.low[:, None] ** (1 - x) * self.high[:, None] ** x - self.mesh.start[own]
+        return Samples(self.window, np.log(np.where(lags > 0, lags / self.mesh.width[own], 1)))
 
     def split(self, t: np.ndarray) -> Iterator[tuple[int, slice, np.ndarray]]:
         """For sorted times: each panel that has some, their slice, and its nodes' weights."""
@@ -95,7 +113,6 @@ class Reduction:
     """The data's weighted interpolation matrix as Q R, with one small R for each panel.
 
     Attributes:
-        times: The times of the samples, shape (panels, nodes).
         factors: The R's, shape (components, panels, nodes, nodes).
     """
 
@@ -104,14 +121,11 @@ class Reduction:
         squares = np.add.reduceat(data.weight**2, self._firsts)
         self._bin_weight, self._sizes = np.sqrt(squares), np.diff(self._firsts, append=len(data.t))
         t = data.t[self._firsts]
-        t += (
-            np.add.reduceat(data.weight**2 * (data.t - t.repeat(self._sizes)), self._firsts)
-            / squares
-        )
+        offsets = data.weight**2 * (data.t - t.repeat(self._sizes))
+        t += np.add.reduceat(offsets, self._firsts) / squares
 
-        panels = Panels.covering(mesh, t)
-        self.times = panels.nodes
-        self.factors = np.zeros((components, *self.times.shape, NODES))
+        self.panels = panels = Panels.covering(mesh, t)
+        self.factors = np.zeros((components, len(panels.window), NODES, NODES))
         self._blocks = []
         ends = np.searchsorted(data.component[self._firsts], np.arange(components + 1))
         for component, (first, last) in enumerate(pairwise(ends)):

@@ -27,7 +27,8 @@ class Study:
         first = self.searches[0].objective.parameters
         shared = np.array([at for name in self.shared for at in first.find(name).flat], int)
         shared = np.unique(shared[first.free[shared]]) if len(self.labels) > 1 else shared[:0]
-        ensemble = Ensemble.fitted(self.labels, self.searches, shared, self.disperse)
+        with self.searches[0].objective.compiling(self.searches[0].guesses[0]):
+            ensemble = Ensemble.fitted(self.labels, self.searches, shared, self.disperse)
         return Evidence(ensemble, *self._layout(), self.correlated, self.drift)
 
     def _layout(self) -> tuple[Unknowns, list[np.ndarray]]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
+from jaxtyping import Float
 
 from fpinn._jax.arrays import is_traced
 from fpinn._jax.compiled import bounded_jit
@@ -17,13 +18,14 @@ from fpinn.kernels.kernel import Rules
 from fpinn.march.mesh import Mesh
 from fpinn.march.record import Record
 from fpinn.march.sensitivity import derivative_error, on_a_fixed_clock
-from fpinn.march.step import Accuracy, take_step
+from fpinn.march.step import Accuracy, solve_window, take_step
 from fpinn.march.tolerance import Tolerance
 from fpinn.march.window import Equation, Memory, make_rules, pose
 from fpinn.operators.memory import Modes
-from fpinn.shapes import AtNodes, PerComponent, Scalar
+from fpinn.shapes import Array, AtNodes, Flag, PerComponent, PerWindow, Scalar
 
 _DERIVATIVE_SLACK = 1e3  # times rtol, for the last terms, which overstate the error
+_NEWTON_SLACK = 10  # times its tolerance, for an iteration that ran out of steps
 Settle = Callable[[Equation, AtNodes, PerComponent], tuple[AtNodes, AtNodes]]
 
 
@@ -49,6 +51,34 @@ def march_on_mesh(
     indices = np.arange(mesh.size, dtype=system.initial.dtype)
     record = jax.lax.scan(advance, first, (mesh, indices))[1]
     return record._replace(error=jnp.where(system.well_posed, record.error, np.inf))
+
+
+class Unchecked(NamedTuple):
+    """The solution on each window of a mesh, without an estimate of its error."""
+
+    u: Float[Array, "windows components nodes"]
+    power: PerWindow
+    converged: Flag  # whether Newton's method did, on every window
+
+
+def march_unchecked(
+    system: System, mesh: Mesh, modes: Modes, nodes: int, newton_rtol: float
+) -> Unchecked:
+    """`march_on_mesh` for a caller that checks the result itself. It is traced in half the time."""
+    rules = make_rules(system, nodes, modes)
+
+    def advance(state: tuple[Memory, PerComponent], window: Mesh) -> Any:
+        memory, peak = state
+        solved = solve_window(system, rules, None, memory, window, Accuracy(peak, 0.0, newton_rtol))
+        u, last_step = solved.iterate.u, solved.iterate.step_size
+        peak = jnp.maximum(peak, system.rhs.moduli(jnp.abs(stop_gradient(u)).max(axis=1)))
+        return (solved.after, peak), (u, solved.path.power, last_step)
+
+    # JAX traces a loop again for each part of its state that turns out to have a derivative.
+    empty, zero = Memory.empty(system, modes, nodes), 0 * (system.order + system.initial[0])
+    empty = empty._replace(modes=empty.modes + zero[0], u_end=empty.u_end + zero, f_end=zero)
+    u, power, last_steps = jax.lax.scan(advance, (empty, np.zeros(system.size)), mesh)[1]
+    return Unchecked(u, power, (last_steps < _NEWTON_SLACK * newton_rtol).all())
 
 
 def march_to_tolerance(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import fpinn
-from fpinn.inverse import quick
+from fpinn.inverse import residuals
 from fpinn.inverse.multistart import Search
 from fpinn.models import exponential, logistic
 
@@ -184,12 +184,12 @@ def test_order_of_rows_gaps_and_replicates():
 
 
 def test_no_length_of_data_compiles_again_and_long_data_lose_nothing(result):
-    compiled = quick.search._cache_size()
+    compiled = residuals.search._cache_size()
     fpinn.fit(logistic, T[::5], noisy()[::5], fixed=CLASSICAL)
     t = np.random.default_rng(0).uniform(0, 20, 30_000)
     y = np.random.default_rng(1).normal(verhulst(t, 0.5, 100, 4), 2)
     found = fpinn.fit(logistic, t, y, fixed=CLASSICAL)
-    assert quick.search._cache_size() == compiled
+    assert residuals.search._cache_size() == compiled
     values, covariance = optimize.curve_fit(verhulst, t, y, (0.5, 100, 4))
     gaps = (list(found.estimates.values())[1:] - values) / np.diag(covariance) ** 0.5
     assert np.abs(gaps).max() < 0.01
@@ -271,7 +271,7 @@ def test_the_search_lowers_for_cuda(result):
     own = result._evidence.members[0].anchor.objective
     arguments = own._residuals, np.ones((3, 4)), np.ones(4)
     leaves, layout = jax.tree.flatten(arguments)
-    flat = jax.jit(lambda *a: tuple(quick.search.__wrapped__(*layout.unflatten(a))))
+    flat = jax.jit(lambda *a: tuple(residuals.search.__wrapped__(*layout.unflatten(a))))
     assert jax.export.export(flat, platforms=["cuda"])(*leaves).platforms == ("cuda",)
 
 
