@@ -193,6 +193,22 @@ def command(file: Path, *options: str, cache: str) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
+def script(data: Path | None) -> Iterator[Row]:
+    """A whole process that fits 30 points, with an empty cache of programs and then a full one."""
+    t = np.linspace(0, 30, 30)
+    y = np.random.default_rng(2).normal(growth_curve(t, 0.7, 0.45, 0.12, 0.009), 0.002)
+    text = f"import fpinn; print(fpinn.fit(fpinn.models.logistic, {t.tolist()}, {y.tolist()}))"
+    with tempfile.TemporaryDirectory() as cache:
+        keep_all = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        settings = os.environ | keep_all | {"JAX_COMPILATION_CACHE_DIR": cache}
+        for run in ("first", "second"):
+            start = time.perf_counter()
+            line = [sys.executable, "-c", text]
+            subprocess.run(line, env=settings, check=True, capture_output=True)
+            took = time.perf_counter() - start
+            yield f"a script that prints a fit, {run} run", f"{took:.1f} s", "", True
+
+
 def plate(data: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         for run in ("first", "second"):
@@ -217,7 +233,7 @@ def million(data: Path | None) -> Iterator[Row]:
 
 def main() -> None:
     # A child's peak memory includes its parent's, so `million` goes first.
-    own, real = [million, speed, groups, coverage], [references, studies, plate, optimum]
+    own, real = [million, script, speed, groups, coverage], [references, studies, plate, optimum]
     parts = {part.__name__: part for part in own + real}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))

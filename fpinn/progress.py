@@ -4,11 +4,35 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+
+_count_solve: ContextVar[Callable[[], None] | None] = ContextVar("count_solve", default=None)
 
 
 @contextmanager
-def progress(description: str, total: float, shown: bool = True) -> Iterator[Callable[..., None]]:
+def overall_progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """One bar for work that takes many solves. They are counted, and get no bars of their own."""
+    if _count_solve.get():
+        yield lambda completed: None
+        return
+    solves = count(1)
+    with progress(description, total) as report:
+        token = _count_solve.set(lambda: report(None, f"{next(solves):,} solves"))
+        try:
+            yield report
+        finally:
+            _count_solve.reset(token)
+
+
+@contextmanager
+def progress(
+    description: str, total: float | None, shown: bool = True
+) -> Iterator[Callable[..., None]]:
     """Yield `report(completed, note="")`, which moves the bar to `completed` out of `total`."""
+    if count_solve := _count_solve.get():
+        count_solve()
+        shown = False
     shown = shown and threading.current_thread() is threading.main_thread()  # or bars would clash
     if not shown or sys.stderr is None or not sys.stderr.isatty():
         yield lambda completed, note="": None

@@ -9,6 +9,11 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
+def first_few(items: Sequence[object], most: int = 12) -> str:
+    """A list for a message, cut short after `most` items."""
+    return ", ".join(map(repr, items[:most])) + ", ..." * (len(items) > most)
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Lines with aligned columns, never cut or wrapped."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

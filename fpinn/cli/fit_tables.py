@@ -10,9 +10,10 @@ import pandas as pd
 from fpinn.cli.fit_columns import VALUE_NAMES, Request, TimeTable, time_tables
 from fpinn.io.tables import blocks
 from fpinn.io.tables.cells import Cells
-from fpinn.io.tables.notation import GAP, TIME_NAMES, first_few, key
+from fpinn.io.tables.notation import GAP, TIME_NAMES, key
 from fpinn.io.tables.table import Table
 from fpinn.io.tables.times import past_midnight, read_times
+from fpinn.text import first_few
 
 
 @dataclass

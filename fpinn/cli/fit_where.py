@@ -9,9 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fpinn.io.tables.notation import first_few, key, to_number
+from fpinn.io.tables.notation import key, to_number
 from fpinn.io.tables.table import Table
 from fpinn.io.tables.times import read_time, read_times
+from fpinn.text import first_few
 
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

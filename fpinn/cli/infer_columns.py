@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fpinn.io.tables.notation import WORD, first_few, key, to_number
+from fpinn.io.tables.notation import WORD, key, to_number
 from fpinn.io.tables.table import Table
+from fpinn.text import first_few
 
 STEP_NAMES = ["n", "step", "t", "time", "index", "iteration", "k"]
 LABEL_NAMES = ["id", "name", "label", "trajectory", "series", "run", "group"]

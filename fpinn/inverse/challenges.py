@@ -26,7 +26,7 @@ class Member:
     landscape: Landscape
     positions: np.ndarray
     correlated: bool
-    _rivals: dict[tuple[bytes, bytes, Feature], Rival] = field(default_factory=dict)
+    _rivals: dict[tuple[bytes, Feature], Rival] = field(default_factory=dict)
 
     @property
     def anchor(self) -> Anchor:
@@ -47,7 +47,7 @@ class Member:
 
     def rival(self, anchor: Anchor, feature: Feature) -> Rival:
         """The best fit with a feature, from an anchor of this curve."""
-        key = anchor.point.x.tobytes(), anchor.objective.parameters.free.tobytes(), feature
+        key = anchor.key, feature
         if key not in self._rivals:
             self._rivals[key] = fit_rival(self.series, anchor, feature)
         return self._rivals[key]
@@ -94,7 +94,7 @@ class Challenge(NamedTuple):
         return float(special.chdtrc(len(self.fits), gain))
 
 
-class Reading(NamedTuple):
+class Allowance(NamedTuple):
     """A fit with a background or a drift, whose values the intervals must hold.
 
     A drift can move a capacity by ten standard errors and leave no sign in the data. One that they

@@ -55,10 +55,12 @@ def derive(
     stderr = np.sqrt(np.einsum("ip,pq,iq->i", slopes, errors.covariance, slopes).clip(0))
     reaches = [errors.reach(direction, level) for direction in slopes]
     ends = _ends(flat, [(evidence.x - reach, evidence.x + reach) for reach in reaches])
-    for reading in evidence.readings:
-        if slopes[:, own := reading.member.positions].any():
+    for allowance in evidence.allowances:
+        if slopes[:, own := allowance.member.positions].any():
             points = np.tile(evidence.x, (len(slopes), 2, 1))
-            points[..., own] = [reading.extremes(direction, level) for direction in slopes[:, own]]
+            points[..., own] = [
+                allowance.extremes(direction, level) for direction in slopes[:, own]
+            ]
             ends += _ends(flat, points)
     low, high = np.fmin.reduce([estimate.ravel(), *ends]), np.fmax.reduce([estimate.ravel(), *ends])
     unbounded = _is_unseen(evidence, slopes) | np.isnan(ends).any(axis=0) & ~np.isnan(low)

@@ -53,10 +53,13 @@ class Predictor:
             values = parameters.values_at(x)
             return np.asarray(parameters.model.observe(solution, probes, values), float)
 
-    def linearised(self, x: np.ndarray, probes: Probes, end: float) -> Linearised:
+    def linearised(
+        self, x: np.ndarray, probes: Probes, end: float, ignored: tuple[int, ...]
+    ) -> Linearised:
         curve, parameters = self.curve(x, probes, end), self._parameters
         slopes = np.zeros((*curve.shape, len(x)))
-        for index in np.flatnonzero(parameters.free) if np.isfinite(curve).any() else ():
+        varied = np.setdiff1d(np.flatnonzero(parameters.free), ignored)
+        for index in varied if np.isfinite(curve).any() else ():
             step = _DIFFERENCE if x[index] + _DIFFERENCE < parameters.upper[index] else -_DIFFERENCE
             moved = x + step * (np.arange(len(x)) == index)
             with np.errstate(all="ignore"):
@@ -125,13 +128,14 @@ class DirectObjective(Objective):
 
     predictor: Predictor
     early: float = np.inf  # later points do not count
+    ignored: tuple[int, ...] = ()  # the coordinates whose derivatives are left at 0
 
     blur: ClassVar[float] = 3 * _DIFFERENCE
     search_rtol: ClassVar[float] = 1e-8
 
     def sampler(self, probes: Probes) -> Sampler:
         end = probes.t.max(initial=self.parameters.model.t_span[1])
-        return lambda x: self.predictor.linearised(x, probes, end)
+        return lambda x: self.predictor.linearised(x, probes, end, self.ignored)
 
     def curve(self) -> Callable[[np.ndarray], np.ndarray]:
         """From a point to the model's value for each measurement."""
@@ -146,6 +150,9 @@ class DirectObjective(Objective):
 
     def for_data(self, parameters: Unknowns, data: Observations) -> Self:
         return replace(self, parameters=parameters, data=data)
+
+    def ignoring(self, index: int) -> Self:
+        return replace(self, ignored=(*self.ignored, index))
 
     def until(self, time: float) -> Self:
         return replace(self, early=time)

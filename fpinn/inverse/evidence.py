@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from fpinn.checks import require_level
-from fpinn.inverse.challenges import Challenge, Member, Reading
-from fpinn.inverse.errors import Errors, Source
+from fpinn.inverse.challenges import Allowance, Challenge, Member
+from fpinn.inverse.errors import Errors
 from fpinn.inverse.groups import Ensemble
-from fpinn.inverse.noise import Mixture
-from fpinn.inverse.objective import Anchor, Covariance
+from fpinn.inverse.influence import errors_of
+from fpinn.inverse.objective import Anchor
 from fpinn.inverse.parameters import Unknowns
 from fpinn.inverse.rivals import Feature, added_terms, features_for
 
@@ -63,41 +63,13 @@ class Evidence:
 
     @cached_property
     def errors(self) -> Errors:
-        return self._errors(np.zeros(len(self.x), bool))
+        is_order = self.parameters.coordinates.linear
+        return errors_of(self.ensemble, self.members, is_order, np.zeros_like(is_order))
 
     @cached_property
     def _errors_given_orders(self) -> Errors:
-        return self._errors(self.parameters.coordinates.linear)
-
-    def _errors(self, held: np.ndarray) -> Errors:
-        ensemble, size = self.ensemble, len(self.members[0].positions)
-        shared = self.members[0].positions[ensemble.shared]
-        blur = ensemble.searches[0].objective.blur
-        points = [member.anchor.point for member in self.members]
-        frees = [m.anchor.objective.parameters.free & ~held[m.positions] for m in self.members]
-        follows = [*map(ensemble.following, points, frees)]
-        pooled = np.concatenate([p.jacobian @ f for p, f in zip(points, follows, strict=True)])
-        common = Covariance.of(pooled, ~held[shared], blur)
-        seen = common.root.shape[1]
-
-        # A curve's directions are first the shared ones, then its own.
-        influence = np.zeros((len(self.x), len(points), size))
-        unseen, sources, pulls = np.zeros(len(self.x), bool), [], []
-        for curve, (member, point) in enumerate(zip(self.members, points, strict=True)):
-            own, basis = Covariance.of(point.jacobian, frees[curve], blur), np.zeros((size, size))
-            both = np.hstack([follows[curve] @ common.root, own.root])
-            basis[:, : both.shape[1]] = both
-            influence[member.positions, :, :seen] = basis[:, None, :seen]
-            influence[member.positions, curve, seen:] = basis[:, seen:]
-            dragged = (np.abs(follows[curve][:, common.unseen]) > 1e-4).any(axis=1)
-            unseen[member.positions] = own.unseen | dragged
-            sources.append(self._source(member, basis))
-            pulls.append(point.residuals @ point.jacobian @ basis * (np.arange(size) < seen))
-        root = np.hstack([influence[:, 0, :seen], influence[..., seen:].reshape(len(self.x), -1)])
-        scatter = np.array(pulls) if self.correlated and seen else None
-        orders = np.flatnonzero(self.parameters.coordinates.linear).tolist()
-        noise = ensemble.variance, ensemble.freedom
-        return Errors(influence, root, unseen, sources, *noise, scatter, orders)
+        is_order = self.parameters.coordinates.linear
+        return errors_of(self.ensemble, self.members, is_order, is_order)
 
     def ends(self, index: int, level: float) -> tuple[float, float]:
         """The interval of one coordinate."""
@@ -113,10 +85,12 @@ class Evidence:
             for side, bound in ((-1, parameters.lower[index]), (1, parameters.upper[index]))
         ]
         ends += [1.0] if holds_one else []
-        for reading in self.readings:
-            direction = 1.0 * (reading.member.positions == index)
-            if direction @ reading.rival.free[: len(direction)]:
-                ends += [point[direction.argmax()] for point in reading.extremes(direction, level)]
+        for allowance in self.allowances:
+            direction = 1.0 * (allowance.member.positions == index)
+            if direction @ allowance.rival.free[: len(direction)]:
+                ends += [
+                    point[direction.argmax()] for point in allowance.extremes(direction, level)
+                ]
         low, high = np.clip(
             [min(ends), max(ends)], parameters.lower[index], parameters.upper[index]
         )
@@ -179,7 +153,7 @@ class Evidence:
         return [found for found in self._challenges(anchors, features) if found.p < _HINTED]
 
     @cached_property
-    def readings(self) -> list[Reading]:
+    def allowances(self) -> list[Allowance]:
         """Fits with a background or a drift, whose values the intervals must hold too."""
         if not self.correlated:
             return []
@@ -189,13 +163,16 @@ class Evidence:
             tried = {found.feature for found in self.hints}
             signs = [f for f in self._signs(anchors, _SUSPECTED) if f not in tried]
             shown += [found for found in self._challenges(anchors, signs) if found.is_possible]
-        readings = [Reading(*fit) for found in shown for fit in found.fits if fit[1].x is not None]
-        drifting = {r.member.label for r in readings if r.rival.feature is Feature.DRIFT}
+        fits = [fit for found in shown for fit in found.fits]
+        allowances = [Allowance(member, rival) for member, rival in fits if rival.x is not None]
+        drifting = {r.member.label for r in allowances if r.rival.feature is Feature.DRIFT}
         for anchors in bases if self.drift else ():
             if anchors[0][0].label not in drifting:
                 (found,) = self._challenges(anchors, [Feature.DRIFT])
-                readings += [Reading(*fit, self.drift) for fit in found.fits] * found.is_possible
-        return readings
+                allowances += [
+                    Allowance(*fit, self.drift) for fit in found.fits
+                ] * found.is_possible
+        return allowances
 
     @cached_property
     def flaw(self) -> Feature | None:
@@ -256,20 +233,6 @@ class Evidence:
                 counts[at] += terms.shape[1]
         p_values = special.chdtrc(counts, gains)
         return [f for f, p in zip(features, p_values, strict=True) if p < level]
-
-    def _source(self, member: Member, basis: np.ndarray) -> Source:
-        ensemble, jacobian = self.ensemble, member.anchor.point.jacobian
-        mixture = Mixture.independent(jacobian @ basis, ensemble.variance)
-        if not self.correlated:
-            return Source(mixture, ensemble.freedom, np.zeros((0, len(basis))))
-        series, free = member.series, member.anchor.objective.parameters.free
-        (curve, slopes), freedom = series.own, ensemble.freedom
-        if series.studies_noise:
-            mixture, freedom = (
-                series.mixture(curve, slopes[:, free], slopes @ basis),
-                series.freedom,
-            )
-        return Source(mixture, freedom, series.replicate_pulls(slopes @ basis))
 
     def _along(self, index: int) -> np.ndarray:
         return 1.0 * (np.arange(len(self.x)) == index)

@@ -5,7 +5,7 @@ projection: Kaufman, 1975). So the work grows as the number of curves.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -13,13 +13,16 @@ from typing import Self
 import numpy as np
 
 from fpinn.errors import SolveError
-from fpinn.inverse.descent import Matrix, Point, Settings, descend
+from fpinn.inverse.descent import TINY, Matrix, Point, Settings, descend
 from fpinn.inverse.multistart import Landscape, Search
 from fpinn.inverse.objective import SLACK, Anchor, Covariance, Objective
+from fpinn.inverse.observations import LEAST_MEAN
 from fpinn.inverse.valleys import Site, survey
-from fpinn.progress import progress
+from fpinn.progress import overall_progress
 
 _MOST_DISPERSION = 100.0
+_NEAR_ENOUGH = 0.02  # relative, for the dispersion and for the height of a profile
+_MOST_ROUNDS = 5  # of two searches that take turns
 _CLOSE = 1e-5  # of a variance: what the search for shared values may leave ungained
 _MOST_STEPS = 12  # along the profile of a shared parameter
 
@@ -49,17 +52,12 @@ class Ensemble:
         """Search each curve, then all together. `disperse` has counts' dispersion estimated."""
         anchors, sites = zip(*_each_searched(labels, searches), strict=True)
         found = cls(labels, searches, shared, anchors, sites)
-        if shared.size:
-            start = np.median([anchor.point.x[shared] for anchor in anchors], axis=0)
-            found = replace(found, sites=[[] for _ in labels])._searched_at(start)._descended()
-            # A curve may have a better valley at the shared values than the one that it followed.
-            other = found._searched_at(found.x)
-            if other.cost < found.cost - SLACK * found.variance:
-                found = other._descended()
-        found = found._dispersed() if disperse else found
-        if shared.size or searches[0].starts == 1:
-            return found
-        anchors, sites = zip(*map(survey, found.anchors, found.sites), strict=True)
+        with overall_progress("Refining the fit"):
+            found = found._joined() if shared.size else found
+            found = found._dispersed() if disperse else found
+            if shared.size or searches[0].starts == 1:
+                return found
+            anchors, sites = zip(*map(survey, found.anchors, found.sites), strict=True)
         return replace(found, anchors=anchors, sites=sites)
 
     @property
@@ -121,7 +119,7 @@ class Ensemble:
             except SolveError:
                 break
             risen = np.sqrt(max(there.cost - self.cost, 0))
-            if abs(risen / height - 1) < 0.02:
+            if abs(risen / height - 1) < _NEAR_ENOUGH:
                 return centre + np.copysign(min(offset * height / risen, room), step)
             if risen > height:
                 outside = offset, risen
@@ -130,11 +128,19 @@ class Ensemble:
             else:
                 near, inside = there, (offset, risen)
             if outside is None:
-                offset *= min(height / (risen or 1e-300) * 1.01, 3)
+                offset *= min(height / (risen or TINY) * 1.01, 3)
             else:
                 share = (height - inside[1]) / (outside[1] - inside[1])
                 offset = inside[0] + np.clip(share, 0.1, 0.98) * (outside[0] - inside[0])
         return bound if outside is None else centre + np.copysign(outside[0], step)
+
+    def _joined(self) -> Self:
+        """From the curves' own best points to the best with shared coordinates."""
+        start = np.median([anchor.point.x[self.shared] for anchor in self.anchors], axis=0)
+        found = replace(self, sites=[[] for _ in self.labels])._searched_at(start)._descended()
+        # A curve may have a better valley at the shared values than the one that it followed.
+        other = found._searched_at(found.x)
+        return other._descended() if other.cost < found.cost - SLACK * found.variance else found
 
     def _searched_at(self, x: np.ndarray) -> Self:
         """Each curve's best point for the shared coordinates `x`, from a search of its own."""
@@ -151,7 +157,7 @@ class Ensemble:
     ) -> Self:
         """Search in the shared coordinates and anchor in turn, until the two agree."""
         found, atol = self, close * self.variance
-        for _ in range(4):
+        for _ in range(_MOST_ROUNDS):
             points, converged = found._search(held, found.x if start is None else start, atol)
             anchors = [
                 anchor.objective.settled(point, self.shared, atol / len(points))
@@ -161,7 +167,9 @@ class Ensemble:
             gap = abs(found.cost - sum(point.cost for point in points))
             if (converged and gap < 1e3 * atol) or self.shared.tolist() == [held]:
                 return found
-        unfinished = [a._replace(point=a.point._replace(converged=converged)) for a in anchors]
+        if converged:
+            return found
+        unfinished = [a._replace(point=a.point._replace(converged=False)) for a in anchors]
         return replace(self, anchors=unfinished)
 
     def _search(self, held: int | None, start: np.ndarray, atol: float) -> tuple[list[Point], bool]:
@@ -190,14 +198,14 @@ class Ensemble:
     def _dispersed(self) -> Self:
         """The fit at the dispersion for which Pearson's statistic equals its degrees of freedom."""
         found = self
-        for _ in range(5):
+        for _ in range(_MOST_ROUNDS):
             data = [anchor.objective.data for anchor in found.anchors]
-            mean = np.concatenate([a.objective.fitted(a) for a in found.anchors]).clip(1e-8)
+            mean = np.concatenate([a.objective.fitted(a) for a in found.anchors]).clip(LEAST_MEAN)
             squares = (np.concatenate([each.y for each in data]) - mean) ** 2
             grid = np.r_[0, np.geomspace(1e-3 / mean.max(), _MOST_DISPERSION, 400)]
             statistic = np.array([np.sum(squares / (mean + each * mean**2)) for each in grid])
             dispersion = float(np.interp(-found.freedom, -statistic, grid))
-            if abs(dispersion - data[0].dispersion) <= 0.02 * dispersion:
+            if abs(dispersion - data[0].dispersion) <= _NEAR_ENOUGH * dispersion:
                 break
             found = found._with_dispersion(dispersion)
         return found
@@ -221,14 +229,15 @@ class Ensemble:
 
 def _each_searched(
     labels: Sequence[str], searches: Sequence[Search]
-) -> Iterator[tuple[Anchor, list[Site]]]:
-    if len(searches) == 1:
-        yield searches[0].run()
-        return
-    with progress("Fitting the groups", len(searches)) as report:
-        for done, (label, search) in enumerate(zip(labels, searches, strict=True)):
-            report(done, "")
+) -> list[tuple[Anchor, list[Site]]]:
+    results = []
+    with overall_progress("Fitting", len(searches) if len(searches) > 1 else None) as report:
+        for label, search in zip(labels, searches, strict=True):
             try:
-                yield search.run()
+                results.append(search.run())
             except SolveError as error:
+                if len(searches) == 1:
+                    raise
                 raise SolveError(f"Group {label!r}: {error}") from error
+            report(len(results))
+    return results

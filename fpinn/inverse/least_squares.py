@@ -89,8 +89,8 @@ def levenberg_marquardt(
         return ~best.converged & ~best.blocked & (best.evaluations < settings.evaluations)
 
     start, number = jnp.clip(*box), np.float64
-    blanks = (jnp.zeros(part.shape) for part in jax.eval_shape(linearise, start))
-    nothing = Point(start, number(np.inf), *blanks, np.int64(0), np.False_, np.False_)
+    residuals, jacobian = (jnp.zeros(part.shape) for part in jax.eval_shape(linearise, start))
+    nothing = Point(start, number(np.inf), residuals, jacobian, np.int64(0), np.False_, np.False_)
     first = _State(nothing, start, number(1), number(1) * settings.damping, number(FIRST_GROWTH))
     return jax.lax.while_loop(unfinished, iterate, first).best
 

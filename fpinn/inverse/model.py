@@ -1,8 +1,7 @@
 """What is fitted: from named values to a problem or a formula, and on to what was measured."""
 
-import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -10,11 +9,11 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from fpinn import models, pde
-from fpinn.checks import finite_array
+from fpinn import pde
+from fpinn._jax.compiled import bounded_jit
 from fpinn.equations.laws import GrowthLaw
-from fpinn.equations.parameters import named_leaves
 from fpinn.equations.problem import Problem
+from fpinn.equations.system import System
 from fpinn.errors import JumpWarning, OutsideSpanError
 from fpinn.inverse.observations import Probes
 from fpinn.piecewise import Piecewise
@@ -184,9 +183,14 @@ def _switches_stay(problem: Problem) -> bool:
     if not problem.breaks or system.marches_alone or system.rhs.watch.of_state.any():
         return False
     other = definition.system({k: 1.1 * definition.numbers[k] + 0.1 for k in definition.params})
-    held, t = np.zeros(system.rhs.watch.of_state.size), np.mean(problem.t_span)
-    margins = [s.rhs.holding(held).read(t, system.initial[0])[1].margins for s in (system, other)]
-    return np.array_equal(margins[0], margins[1])
+    return np.array_equal(_margins(system), _margins(other))
+
+
+@partial(bounded_jit, quick=True)
+def _margins(system: System) -> Vector:
+    """How far each switch is from deciding anew, in the middle of the span."""
+    rhs = system.rhs.holding(np.zeros(system.rhs.watch.of_state.size))
+    return rhs.read(system.t_span.mean(), system.initial[0])[1].margins
 
 
 def solve_field_quietly(problem: pde.Problem, method: pde.Spectral, rtol: float | None) -> Any:
@@ -206,112 +210,3 @@ def _stand_in(made: Any) -> Curve:
     origin, width = np.array([t0]), np.array([end - t0])
     pieces = Piecewise(origin, np.zeros(1), width, np.ones(1), coefficients)
     return Solution(pieces, (t0, end), made.u0, made.order, 0 * made.u0, np.zeros(1), "none")
-
-
-def is_built_in(model: Any) -> bool:
-    return (model.func if isinstance(model, partial) else model) in models.BY_NAME.values()
-
-
-def model_of_problem(problem: Problem, fixed: Values, named: Iterable[str]) -> Model:
-    """The order, `u0` and `params` are fitted, and those of its other numbers that are `named`.
-
-    A fixed integer may be an index or a size, and a fixed array may be long, so those stay out.
-    """
-    numbers, leaves = problem.definition.numbers, named_leaves(problem.params)
-    constants = {
-        name: np.broadcast_to(fixed[name], np.shape(leaf)) if np.ndim(leaf) else fixed[name]
-        for name, leaf in leaves.items()
-        if name in fixed and (np.ndim(leaf) or name not in numbers)
-    }
-    others = numbers.keys() - {"order", "u0", *problem.definition.params}
-    asked = others & {name.partition("[")[0] for name in named}
-    in_order = ["order", "rate", *leaves, *sorted(asked), "u0"]  # as in a model's arguments
-    names = [name for name in in_order if name in numbers and name not in constants]
-    return Model(
-        problem.rhs.name if isinstance(problem.rhs, GrowthLaw) else "problem",
-        {name: numbers[name] for name in names},
-        ("order",) * ("order" in names),
-        problem.replace(**constants),
-        constants=constants,
-        on_request=frozenset(asked),
-        t_span=problem.t_span,
-    )
-
-
-def model_of_pde(problem: pde.Problem, fixed: Values, named: Iterable[str]) -> Model:
-    """The order and `params` are fitted, and those of the kernel's numbers that are `named`."""
-    numbers = {"order": problem.order} | named_leaves(problem.params)
-    numbers |= {name: value for name, value in problem.kernel.numbers.items() if name in named}
-
-    constants = {
-        name: fixed[name]
-        for name, value in numbers.items()
-        if name in fixed and np.shape(fixed[name]) == np.shape(value)
-    }
-    values = {name: finite_array(v, name)[()] for name, v in numbers.items() if _is_numeric(v)}
-    orders = ("order",) * ("order" in values)
-    return _in_space(Model("problem", values, orders, None, problem.replace, constants), problem)
-
-
-def _in_space(model: Model, problem: pde.Problem) -> Model:
-    if not pde.Spectral.covers(problem.domain):
-        raise ValueError(
-            f"A fit needs hundreds of solves by pde.Spectral, which takes an Interval or a "
-            f"rectangle, not {problem.domain}. For a round domain, pose the equation in the radius."
-        )
-    return replace(model, in_space=problem, t_span=problem.t_span, moves_t0=False)
-
-
-def model_of_function(function: Any, fixed: Values, start: Values, named: Iterable[str]) -> Model:
-    """Each argument whose default is a number, or an array of them, is fitted."""
-    usage = (
-        "model must be a fpinn.Problem, or a function whose arguments have start values as their "
-        "defaults and which returns a Problem or a function of t"
-    )
-    if not callable(function):
-        raise TypeError(f"{usage}, not {function!r:.60}.")
-    values, constants = {}, {}
-    for name, argument in inspect.signature(function).parameters.items():
-        if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
-            continue
-        value: Any = fixed.get(name, start.get(name, argument.default))
-        if value is argument.empty:
-            raise TypeError(f"{usage}. Give {name!r} a default, or a value in start= or fixed=.")
-        if name != "t_span" and _is_numeric(value) and not (name in fixed and np.ndim(value)):
-            shape = np.shape(argument.default) if _is_numeric(argument.default) else ()
-            values[name] = (finite_array(value, name) + np.zeros(shape))[()]
-        if name in fixed and np.shape(value) == np.shape(values.get(name, value)):
-            constants[name] = value
-
-    made = function(**values | constants)
-    name = getattr(function, "__name__", "").strip("<>").replace("lambda", "") or "model"
-    if not isinstance(made, Problem | pde.Problem):
-        if not callable(made):
-            raise TypeError(f"{usage}, but it returned {made!r:.60}.")
-        orders = tuple(name for name in values if name.startswith("order"))
-        return Model(name, values, orders, None, function, constants)
-    if not values:
-        if isinstance(made, pde.Problem):
-            return model_of_pde(made, fixed, named)
-        return model_of_problem(made, fixed, named)
-    orders = _orders_among(values, lambda moved: function(**moved | constants))
-    if isinstance(made, pde.Problem):
-        return _in_space(Model(name, values, orders, None, function, constants), made)
-    return Model(
-        name, values, orders, made, function, constants, t_span=made.t_span, moves_t0=False
-    )
-
-
-def _is_numeric(value: Any) -> bool:
-    try:
-        return np.asarray(value).dtype.kind in "iuf" and np.size(value) > 0
-    except ValueError:  # a ragged list
-        return False
-
-
-def _orders_among(values: Values, make: Callable[[dict[str, Any]], Any]) -> tuple[str, ...]:
-    """The arguments that turn up as orders of the problem, once all are made to differ."""
-    moved = {name: v * (1 - 1e-9 * rank) for rank, (name, v) in enumerate(values.items(), 1)}
-    orders = make(moved).order
-    orders = () if orders is None else orders
-    return tuple(name for name in values if name == "order" or np.isin(moved[name], orders).all())

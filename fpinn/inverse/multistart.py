@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,12 @@ from fpinn.inverse.objective import Anchor, Objective
 from fpinn.inverse.valleys import Site, highest_pass
 
 _SAME = 3e-4  # costs this close belong to one minimum
-_MOST_MINIMA = 6
+_MOST_MINIMA, _MOST_MESHES = 6, 3
+_MOST_INFORMED, _MOST_BLIND = 14, 30  # starts, with and without guesses from the data
+# Deviations of random starts, in coordinates. Those of an order stay, and the others grow.
+_ORDER_SCATTER, _FIRST_SCATTER, _SCATTER_GROWTH, _WIDEST_SCATTER = 0.15, 0.4, 0.1, 1.5
+_EXACT = 1e4  # times the resolution: rough searches that end below it agree
+_STRETCHES = 0.1, 0.2, 0.4, 0.7  # shares of the span
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Search:
         if not self.informed or (problem and problem.breaks):
             objective = objective.suited_to(self._points())
 
-        for _ in range(3):
+        for _ in range(_MOST_MESHES):
             explored = objective
             points = _explore(objective, self._points(), self.informed, self.starts)[:_MOST_MINIMA]
             for point in points:
@@ -90,9 +95,9 @@ class Search:
         """The guesses, and then points scattered ever more widely around them."""
         yield from self.guesses
         random, parameters = np.random.default_rng(self.seed), self.objective.parameters
-        for count in range(10**6):
-            x = self.guesses[count % len(self.guesses)]
-            width = np.where(parameters.coordinates.linear, 0.15, min(0.4 + 0.1 * count, 1.5))
+        for count, x in enumerate(cycle(self.guesses)):
+            scatter = min(_FIRST_SCATTER + _SCATTER_GROWTH * count, _WIDEST_SCATTER)
+            width = np.where(parameters.coordinates.linear, _ORDER_SCATTER, scatter)
             x = x + random.normal(size=len(x)) * width
             yield np.clip(x, parameters.lower, parameters.upper)
 
@@ -118,12 +123,13 @@ def _explore(
 ) -> list[Point]:
     """The distinct minima that rough searches find, the best first."""
     found: list[Point] = []
-    for count, x in enumerate(islice(points, starts or (14 if informed else 30))):
+    most = starts or (_MOST_INFORMED if informed else _MOST_BLIND)
+    for count, x in enumerate(islice(points, most)):
         if not informed and count % 2 and (count > 1 or objective.parameters.model.is_plain):
             x = _led_in(objective, x)
         found.append(objective.explore(x, found[0] if found else None))
         found.sort(key=lambda point: point.cost)
-        floor = len(objective.data.y) * (1e4 * objective.resolution) ** 2
+        floor = len(objective.data.y) * (_EXACT * objective.resolution) ** 2
         agreeing = sum(p.cost <= (1 + _SAME) * found[0].cost + floor < np.inf for p in found)
         if starts is None and agreeing >= _needed(objective, found[0], informed):
             break
@@ -148,7 +154,7 @@ def _needed(objective: Objective, best: Point, informed: bool) -> int:
 def _led_in(objective: Objective, x: np.ndarray) -> np.ndarray:
     """A start from fits to ever longer stretches, which keeps an oscillation in phase."""
     t0, end = objective.parameters.model.t_span
-    for share in (0.1, 0.2, 0.4, 0.7):
+    for share in _STRETCHES:
         early = objective.until(t0 + share * (end - t0))
         x = early.minimise(x, rtol=1e-2, evaluations=12).x
     return x

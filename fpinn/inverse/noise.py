@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from fpinn.inverse.descent import Matrix
+from fpinn.inverse.descent import TINY, Matrix
 from fpinn.inverse.observations import Observations
 
 # Values with their prior weights. Independent noise of one size keeps the largest share, so that
@@ -24,6 +24,8 @@ _CLUMPING = np.array([0.0, 1.0, 10.0])  # a step s of a running total has the va
 _CLUMPING_PRIOR = 0.1
 _SMALLEST_STEP = 0.02  # of the mean step
 _NEGLIGIBLE = 1e-4  # the weight of a form that is left out
+_WEAKEST = 1e-7  # singular value of a Jacobian with unit columns; weaker ones are its error
+_RIDGE = 1e-12  # relative, so that rounding cannot fail a factorisation
 _VALUES_IN_CHUNK = 2**22
 MAX_ROWS = 250_000  # whose forms take about 500 MB
 
@@ -110,17 +112,15 @@ class Noise:
         sizes = np.linalg.norm(jacobian, axis=0)
         unit = jacobian[:, sizes > 0] / sizes[sizes > 0]
         basis, strengths, _ = np.linalg.svd(unit, full_matrices=False)
-        basis = basis[:, strengths > 1e-7]
+        basis = basis[:, strengths > _WEAKEST]
         both = np.column_stack([basis, residuals - basis @ (residuals @ basis)])
-        gram, chunk = (
-            np.empty((len(self.own), *both.shape[1:] * 2)),
-            _VALUES_IN_CHUNK // both.size + 1,
-        )
+        gram = np.empty((len(self.own), both.shape[1], both.shape[1]))
+        chunk = _VALUES_IN_CHUNK // both.size + 1
         for forms in (slice(first, first + chunk) for first in range(0, len(gram), chunk)):
             white = self.own[forms, :, None] * both
             white -= self.previous[forms, :, None] * both.take(self.before[forms], axis=0)
             gram[forms] = white.mT @ white
-        gram += np.eye(both.shape[1]) * (1e-12 * gram + 1e-200)
+        gram += np.eye(both.shape[1]) * (_RIDGE * gram + TINY)
         pivots = np.linalg.cholesky(gram).diagonal(axis1=1, axis2=2)
         return pivots[:, :-1], pivots[:, -1] ** 2
 
@@ -140,11 +140,10 @@ def _sizes(
     # Each component may have a size of its own, at Schwarz's price for each further number.
     counts = np.bincount(component)
     squares = np.array([np.bincount(component, (residuals / size) ** 2) for size in sizes]) / counts
-    squares += 1e-20 * squares.max() + 1e-200
+    squares += 1e-20 * squares.max() + TINY
     price = float(len(curve)) ** ((1 - len(counts)) / 2)
-    return np.r_[sizes, sizes * np.sqrt(squares)[:, component]], np.r_[
-        prior, price * prior + 1e-200
-    ]
+    own_sizes = sizes * np.sqrt(squares)[:, component]
+    return np.r_[sizes, own_sizes], np.r_[prior, price * prior + TINY]
 
 
 def _never_falls(rows: Observations, follows: np.ndarray) -> bool:

@@ -71,6 +71,11 @@ class Anchor(NamedTuple):
         """The coordinates that are not on a bound."""
         return self.objective.parameters.inside(self.point.x)
 
+    @property
+    def key(self) -> bytes:
+        """What tells it from the other anchors of a curve."""
+        return self.point.x.tobytes() + self.objective.parameters.free.tobytes()
+
     def holding(self, index: int | np.ndarray) -> Anchor:
         """The same point, with some coordinates fixed."""
         return self._replace(objective=self.objective.holding(index, self.point.x))
@@ -212,6 +217,10 @@ class Objective(ABC):
     @abstractmethod
     def until(self, time: float) -> Self:
         """The objective of the data up to about `time`."""
+
+    def ignoring(self, index: int) -> Self:
+        """An objective that need not give the derivatives in a held coordinate."""
+        return self
 
     def why_unsolved(self, x: np.ndarray) -> str:
         return "It has no finite solution there."

@@ -1,22 +1,31 @@
 """A model's parameters as one vector, in coordinates in which a step of 1 is a large one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool
 
 from fpinn.checks import real_array
 from fpinn.equations.parameters import Parameters, bounds_pair
 from fpinn.equations.problem import Problem
-from fpinn.inverse.model import ABOVE_WHOLE, BACKGROUND, Model
+from fpinn.inverse.model import ABOVE_WHOLE, BACKGROUND, Model, Values
 from fpinn.kernels.kernel import MAX_ORDER
+from fpinn.shapes import Array, Vector
 
 LOWEST_ORDER = 0.05
 MAX_PARAMETERS = 200
 _FEW = 8  # so many values are all differentiated, so that fixing one compiles nothing
 _REACH = 1e12  # how many times its scale an unbounded parameter may become
+_ROOM = 1e3  # a factor that the search keeps between its limit and the user's opposite bound
+_LONGEST_STEP, _LONGEST_STEP_OF_AN_ORDER = 3.0, 0.3
+# A value counts as small below this share of its start. A function's defaults are often only of
+# the right magnitude, so they get a longer range.
+_SMALL, _SMALL_FOR_A_FUNCTION = 0.3, 0.1
+
+Mask = Bool[Array, " entries"]
 
 
 class Coordinates(NamedTuple):
@@ -26,23 +35,22 @@ class Coordinates(NamedTuple):
     capacity is scale / sinh(-x), so that "no limit" is a bound that a search can reach and leave.
     """
 
-    linear: Any
-    logarithmic: Any
-    reciprocal: Any
-    scale: Any
+    linear: Mask
+    logarithmic: Mask
+    reciprocal: Mask
+    scale: Vector
 
     @property
-    def longest_steps(self) -> Any:
+    def longest_steps(self) -> Vector:
         """How far a search may move each coordinate at once."""
-        return 3.0 - 2.7 * self.linear
+        return _LONGEST_STEP + (_LONGEST_STEP_OF_AN_ORDER - _LONGEST_STEP) * self.linear
 
-    def values(self, x: Any) -> Any:
+    def values(self, x: Array) -> Array:
         """The values at `x`."""
         xp = x.__array_namespace__()
         sinh = xp.sinh(x)
-        scaled = self.scale * xp.where(
-            self.reciprocal, -1 / xp.where(self.reciprocal, sinh, 1), sinh
-        )
+        inverted = -1 / xp.where(self.reciprocal, sinh, 1)
+        scaled = self.scale * xp.where(self.reciprocal, inverted, sinh)
         return xp.where(self.linear, x, xp.where(self.logarithmic, xp.exp(x), scaled))
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
@@ -104,7 +112,7 @@ class Unknowns(Parameters):
         """The values at a point, by name."""
         return self.by_name(self.decode(x))
 
-    def encode(self, values: Mapping[str, Any]) -> np.ndarray:
+    def encode(self, values: Values) -> np.ndarray:
         """The point with the given values, the problem's own for the rest, within the limits."""
         return self.coordinates.of(np.clip(self.assigned(self.default, values), *self.limits))
 
@@ -141,10 +149,15 @@ class Unknowns(Parameters):
         return replace(self, low=bounds[0], high=bounds[1], limits=limits)
 
 
+def is_part_of(label: str, names: Sequence[str]) -> bool:
+    """Whether a label such as "u0[1]" belongs to one of the named parameters."""
+    return label.partition("[")[0] in names
+
+
 def choose_parameters(
     model: Model,
-    fixed: Mapping[str, Any],
-    bounds: Mapping[str, Any],
+    fixed: Values,
+    bounds: Values,
     started: Iterable[str],
     positive: Mapping[str, tuple[float, float]],
     scales: Mapping[str, float],
@@ -164,47 +177,26 @@ def choose_parameters(
         raise ValueError(f"{both[0]!r} is both fixed and bounded. Give only one of the two.")
     own = Parameters.unbounded(model.values)
     positions, start = own.positions, own.default
-    held = {k: v for k, v in fixed.items() if k in positions or k not in model.constants}
     linear = np.zeros(len(start), bool)
     for name in model.orders:
         linear[positions[name]] = True
-
     box = np.stack([own.low, own.high])
     reach = np.full_like(box, np.nan)
     for name in positive.keys() & positions.keys():
         box[0, positions[name]], reach[:, positions[name]] = 0, positive[name]
     box[:, linear] = model.order_bounds(start[linear])
-    if "orders" in model.on_request:  # the solution jumps where an order passes a whole number
-        orders, at = model.values["orders"], positions["orders"]
-        lowest = np.maximum(np.ceil(orders) - 1 + ABOVE_WHOLE, 0) * (orders > 0)
-        is_stuck = (orders % 1 == 0) & (orders < orders.max())
-        box[:, at] = np.where(is_stuck, orders, lowest), np.ceil(orders)
-    for name, pair in bounds.items():
-        for side, value in enumerate(bounds_pair(name, pair)):
-            box[side] = own.assigned(box[side], {} if value is None else {name: value}, real_array)
-        if not (box[0] < box[1]).all():
-            raise ValueError(f"The lower bound of {name!r} must be below the upper, not {pair!r}.")
-    box[0, linear] = np.where(box[0] == 0, np.minimum(LOWEST_ORDER, box[1] / 2), box[0])[linear]
-    asked = [at for name in [*bounds, *started] for at in own.find(name).flat]
-    for at in (np.setdiff1d(positions[name], asked) for name in model.on_request):
-        box[:, at] = start[at]
-    box = np.stack([own.assigned(side, held) for side in box])
-    if (count := np.sum(box[0] < box[1])) > MAX_PARAMETERS:
-        raise ValueError(
-            f"The problem has {count} parameters to fit, and a fit takes up to {MAX_PARAMETERS}. "
-            "Give the values that are known in fixed=."
-        )
-    if not ((box[0, linear] > 0) & (box[1, linear] <= MAX_ORDER)).all():
-        raise ValueError(f"The order must stay above 0 and at most {MAX_ORDER}. Change its bounds.")
+    box = _as_the_user_asks(model, own, box, linear, fixed, bounds, started)
 
-    # A function's defaults are often only of the right magnitude, so they get a longer range.
-    scale = (0.1 if model.function else 0.3) * np.abs(np.clip(start, *box))
-    scale[scale == 0] = 0.3
+    scale = (_SMALL_FOR_A_FUNCTION if model.function else _SMALL) * np.abs(np.clip(start, *box))
+    scale[scale == 0] = _SMALL
     scale = own.assigned(scale, {name: scales[name] for name in scales if name in positions})
     logarithmic = ~np.isnan(reach[0]) & (box[0] >= 0) & (box[1] > 0)
     reach = np.where(logarithmic, reach, np.outer([-_REACH, _REACH], scale))
-    reach = np.stack([np.minimum(reach[0], box[1] / 1e3), np.maximum(reach[1], box[0] * 1e3)])
+    reach = np.stack([np.minimum(reach[0], box[1] / _ROOM), np.maximum(reach[1], box[0] * _ROOM)])
     limits = np.where(np.isinf(box) | (logarithmic & (box == 0)), reach, box)
+    for name in model.law.positive if model.law else ():
+        if name in positions and limits[0, positions[name]] <= 0:
+            raise ValueError(f"{name} must be above 0. Change its fixed value or its bounds.")
     model = model.at_highest({name: box[1, positions[name]] for name in model.orders})
     scaled = np.isin(own.labels, [*scales])
     coordinates = Coordinates(linear, logarithmic & ~scaled, logarithmic & scaled, scale)
@@ -214,3 +206,39 @@ def choose_parameters(
         free[positions[BACKGROUND]] = True  # so that a known one needs no other program
     varied = tuple(name for name, at in positions.items() if free[at].any())
     return Unknowns(own.shapes, box[0], box[1], default, model, limits, coordinates, varied)
+
+
+def _as_the_user_asks(
+    model: Model,
+    own: Parameters,
+    box: np.ndarray,
+    is_order: np.ndarray,
+    fixed: Values,
+    bounds: Values,
+    started: Iterable[str],
+) -> np.ndarray:
+    """The default bounds `box`, with the user's own and with the fixed values put in."""
+    if "orders" in model.on_request:  # the solution jumps where an order passes a whole number
+        orders, at = model.values["orders"], own.positions["orders"]
+        lowest = np.maximum(np.ceil(orders) - 1 + ABOVE_WHOLE, 0) * (orders > 0)
+        is_stuck = (orders % 1 == 0) & (orders < orders.max())
+        box[:, at] = np.where(is_stuck, orders, lowest), np.ceil(orders)
+    for name, pair in bounds.items():
+        for side, value in enumerate(bounds_pair(name, pair)):
+            box[side] = own.assigned(box[side], {} if value is None else {name: value}, real_array)
+        if not (box[0] < box[1]).all():
+            raise ValueError(f"The lower bound of {name!r} must be below the upper, not {pair!r}.")
+    box[0, is_order] = np.where(box[0] == 0, np.minimum(LOWEST_ORDER, box[1] / 2), box[0])[is_order]
+    asked = [at for name in [*bounds, *started] for at in own.find(name).flat]
+    for at in (np.setdiff1d(own.positions[name], asked) for name in model.on_request):
+        box[:, at] = own.default[at]
+    held = {k: v for k, v in fixed.items() if k in own.positions or k not in model.constants}
+    box = np.stack([own.assigned(side, held) for side in box])
+    if (count := np.sum(box[0] < box[1])) > MAX_PARAMETERS:
+        raise ValueError(
+            f"The problem has {count} parameters to fit, and a fit takes up to {MAX_PARAMETERS}. "
+            "Give the values that are known in fixed=."
+        )
+    if not ((box[0, is_order] > 0) & (box[1, is_order] <= MAX_ORDER)).all():
+        raise ValueError(f"The order must stay above 0 and at most {MAX_ORDER}. Change its bounds.")
+    return box

@@ -5,6 +5,7 @@ chapter 6.
 """
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,9 @@ _LAST_STEP = 0.01  # so short a step of Newton's method is taken unchecked
 _NARROW_BRACKET = 0.02
 _CLIFF = 0.2  # a rise of the distance across a narrow bracket that no smooth profile has
 _MOST_CORRECTIONS, _MOST_STEPS = 6, 60
+_STRIDE, _ORDER_STRIDE = 1.0, 0.2  # first steps along a profile, which keep to its valley
+_ROUGHLY = 0.01  # of the cost: what the fits on the way to order 1 may leave ungained
+_MISS = 5 * SLACK  # of the distance: what the quick solver's error may add to a search's own
 
 
 class Profiles:
@@ -68,12 +72,15 @@ class Profiles:
         """The best fit with an order held at 1, or None if none can be solved."""
         if index not in self._at_one:
             point, way = self.best, 1 - self.best.x[index]
-            for waypoint in np.linspace(1 - way, 1, 2 + int(abs(way) / 0.2))[1:]:
-                point = self.objective.held_at(point, index, waypoint, self._indifference)
+            for waypoint in np.linspace(1 - way, 1, 2 + int(abs(way) / _ORDER_STRIDE))[1:]:
+                atol = max(self._indifference, _ROUGHLY * point.cost)
+                point = self.objective.held_at(point, index, waypoint, atol)
             # The best valley may not go on to order 1, so this is a search of its own.
+            search = self._landscape.search.holding(index, point.x)
+            search = replace(search, objective=search.objective.ignoring(index))
             self._at_one[index] = None
             with contextlib.suppress(SolveError):
-                self._at_one[index] = self._landscape.search.holding(index, point.x).run()[0]
+                self._at_one[index] = search.run()[0]
         return self._at_one[index]
 
     def _distance(self, point: Point) -> float:
@@ -96,11 +103,11 @@ class Profiles:
         objective = site.objective
         point = objective.held_at(site.point, index, value, self._indifference)
         for _ in range(2):  # the second pass follows the correction that the first has made
-            if self._distance(point) > target - 5 * SLACK:
+            if self._distance(point) > target - _MISS:
                 return None
             most = site.objective.most_windows
             there = Site(*objective.anchored(point, rough=True, most=most)[:2])
-            if self._distance(there.point) < target - 5 * SLACK:
+            if self._distance(there.point) < target - _MISS:
                 return there
             objective = there.objective
             point = objective.minimise(point.x, index, atol=self._indifference, nearby=True)
@@ -121,7 +128,7 @@ class Profiles:
                 else:
                     # The quick solver was corrected at the site, which may be far from here.
                     objective, exact = objective.anchored(point, rough=True, most=most)[:2]
-                    if abs(self._distance(exact) - self._distance(point)) < 5 * SLACK:
+                    if abs(self._distance(exact) - self._distance(point)) < _MISS:
                         end = self._crossing(exact, index, bound, target)
                         if end is not None and point.converged:
                             return bound if self._is_held_back(exact, index) else end
@@ -135,7 +142,7 @@ class Profiles:
         """Where the profile rises through `target`, if that is right beside `point`."""
         x, miss, slope = point.x[index], target - self._distance(point), self._slope(point, index)
         way = x - self.best.x[index]
-        if abs(miss) < min(5 * SLACK, _LAST_STEP * slope * way):
+        if abs(miss) < min(_MISS, _LAST_STEP * slope * way):
             return float(min(x + miss / slope, bound) if way > 0 else max(x + miss / slope, bound))
         return None
 
@@ -172,7 +179,7 @@ class Profiles:
         """
         centre, estimate, retried = site.point.x[index], self.best.x[index], False
         side, room = np.sign(bound - centre), abs(bound - centre)
-        stride = 0.2 if objective.parameters.coordinates.linear[index] else 1.0
+        stride = _ORDER_STRIDE if objective.parameters.coordinates.linear[index] else _STRIDE
         inside, outside, within, beyond = 0.0, np.inf, site.point, site.point
         for _ in range(_MOST_STEPS):
             offset, distance = abs(point.x[index] - centre), self._distance(point)

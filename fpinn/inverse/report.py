@@ -15,6 +15,7 @@ class Concern(Enum):
     """What a note is about."""
 
     DROPPED = auto()
+    NOT_COUNTS = auto()
     UNCONVERGED = auto()
     FLAT = auto()
     FALLING = auto()

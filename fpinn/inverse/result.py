@@ -21,11 +21,15 @@ from fpinn.inverse.report import Note
 from fpinn.inverse.rivals import Feature
 from fpinn.inverse.study import Study
 from fpinn.io import storage
+from fpinn.progress import overall_progress
+from fpinn.text import first_few
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from fpinn.plots.fit import Panel
+
+_MOST_NAMED = 4  # orders in the title of a plot
 
 
 class FitResult:
@@ -145,7 +149,8 @@ class FitResult:
         at = self._parameters.find(name)
         if not self._parameters.coordinates.linear[at].all():
             raise ValueError(f"order_test takes the name of an order, not {name!r}.")
-        p_values = [self._evidence.p_value(int(index)) for index in at.flat]
+        with overall_progress("Testing the order"):
+            p_values = [self._evidence.p_value(int(index)) for index in at.flat]
         return np.array(p_values) if at.ndim else p_values[0]
 
     def derive(self, function: Callable[[dict[str, Any]], Any], level: float = 0.95) -> Derived:
@@ -155,7 +160,8 @@ class FitResult:
         def at(x: np.ndarray) -> Any:
             return function({**parameters.model.constants, **parameters.values_at(x)})
 
-        return derived.derive(self._evidence, at, level, np.arange(len(self.labels)))
+        with overall_progress("Finding an interval"):
+            return derived.derive(self._evidence, at, level, np.arange(len(self.labels)))
 
     def growth(self, level: float = 0.95, *, group: Any = None) -> dict[str, Derived]:
         """The numbers by which a growth curve is reported, within the span of the data.
@@ -165,7 +171,8 @@ class FitResult:
         `half_time` the time to half the capacity. Times count from t0. One that is not defined is
         NaN, and its `remark` says why.
         """
-        return derived.growth(self._evidence, self._forecast(group).member, level)
+        with overall_progress("Finding the intervals"):
+            return derived.growth(self._evidence, self._forecast(group).member, level)
 
     def group_test(self, name: str) -> float:
         """The p-value of the hypothesis that a parameter is the same in all groups.
@@ -182,7 +189,7 @@ class FitResult:
         Their 95% interval is open at one end, fills their bounds or spans a factor of 100. An
         order counts if its interval is wider than 0.5, or if it has run down to its lower bound.
         """
-        return [label for i, label in enumerate(self.labels) if self._findings.is_undetermined(i)]
+        return [estimate.label for estimate in self._findings.estimates if estimate.undetermined]
 
     @property
     def supports_memory(self) -> bool:
@@ -207,13 +214,13 @@ class FitResult:
     @property
     def allowances(self) -> list[str]:
         """What the model lacks and the intervals allow for, such as "a linear drift"."""
-        found = {reading.rival.feature for reading in self._evidence.readings}
+        found = {allowance.rival.feature for allowance in self._evidence.allowances}
         return [feature.phrase for feature in Feature if feature in found]
 
     @cached_property
     def notes(self) -> list[Note]:
         """Reasons for care, such as dropped points or a model that does not fit."""
-        return self._findings.notes(self.dropped)
+        return self._findings.notes(self.data)
 
     def predict(self, t: Any, x: Any = None, *, group: Any = None) -> np.ndarray:
         """What would be measured at any times from t0 on: `u`, or `measure`, with the background.
@@ -252,6 +259,7 @@ class FitResult:
 
     def to_dict(self) -> dict[str, Any]:
         """All results under the keys that `fpinn fit --json` prints."""
+        undetermined = self.undetermined  # first, as it finds all intervals under one progress bar
         return {
             "model": self.model,
             "estimates": self.estimates,
@@ -274,7 +282,7 @@ class FitResult:
             "converged": self.converged,
             "fixed": self.fixed,
             "at_bound": self.at_bound,
-            "undetermined": self.undetermined,
+            "undetermined": undetermined,
             "notes": list(self.notes),
         }
 
@@ -294,19 +302,19 @@ class FitResult:
             labels: The names of the two axes. By default those of the data's pandas columns.
             log: The axes that are logarithmic: "x", "y" or "xy".
         """
+        from fpinn.plots.field_fit import plot_field_fits
         from fpinn.plots.fit import MAX_PANELS, plot_fits
 
         groups: list[Any] = self.groups[:MAX_PANELS] or [None]
-        if self.data.places is not None:
-            from fpinn.plots.field_fit import plot_field_fits
-
+        with overall_progress("Drawing"):
+            if self.data.places is None:
+                panels = [
+                    self.panel(g or "", until, with_t0=g is None, group=g, log=log) for g in groups
+                ]
+                return plot_fits(panels, path, labels or self._names, log)
             titles = {g: f"{g or ''}\n{self._details(g, with_t0=g is None)}" for g in groups}
-            views = [
-                view for g in groups for view in field_views(self._forecast(g), titles[g], until)
-            ]
+            views = [v for g in groups for v in field_views(self._forecast(g), titles[g], until)]
             return plot_field_fits(views, path, labels or self._names, log)
-        panels = [self.panel(g or "", until, with_t0=g is None, group=g, log=log) for g in groups]
-        return plot_fits(panels, path, labels or self._names, log)
 
     def panel(
         self,
@@ -328,7 +336,7 @@ class FitResult:
         lines = [
             f"{self.model} fitted to {self.points:,} points{groups} with {noise}; "
             f"the memory starts at t0 = {self.clock.spell(self.t0)}",
-            report.table([self._findings.estimate(index) for index in range(len(self.labels))]),
+            report.table(self._findings.estimates),
             f"rmse {self.rmse:.6g}, AICc {self.aicc:.2f}"
             + (f"; the rate is in {self.rate_unit}" if self.rate_unit else ""),
             *report.allowances(self.allowances),
@@ -352,19 +360,22 @@ class FitResult:
         if label not in self._forecasts:
             if not self.groups:
                 raise ValueError("The fit has no groups. Leave out group=.")
-            raise ValueError(
-                f"Give group=, as one of {', '.join(self.groups[:12])}, not {group!r}."
-            )
+            raise ValueError(f"Give group=, as one of {first_few(self.groups)}, not {group!r}.")
         return self._forecasts[label]
 
     def _details(self, group: Any, with_t0: bool) -> str:
         """The line above a plot."""
         positions, details = self._forecast(group).member.positions, [self.model]
-        if (at := positions[self._parameters.coordinates.linear[positions]][:4]).size:
+        if at := positions[self._parameters.coordinates.linear[positions]][:_MOST_NAMED].tolist():
             orders = ", ".join(f"{order:.2f}" for order in self.values[at])
-            remark = " (fixed)" * (not self._parameters.free[at].any())
-            remark += " (not determined)" * any(map(self._findings.is_undetermined, at.tolist()))
-            details.append(f"order {orders}{remark}")
+            if not self._parameters.free[at].any():
+                orders += " (fixed)"
+            elif self._parameters.model.in_space:  # its interval would take dozens of slow solves
+                pairs = zip(self.values[at], self._findings.standard_errors[at], strict=True)
+                orders = ", ".join(f"{order:.3f} ± {stderr:.3f}" for order, stderr in pairs)
+            elif any(map(self._findings.is_undetermined, at)):
+                orders += " (not determined)"
+            details.append(f"order {orders}")
         if with_t0:
             details.append(f"t0 = {self.clock.spell(self.t0)}")
         return ", ".join(details)

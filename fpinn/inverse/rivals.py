@@ -21,6 +21,7 @@ _CLOSE_ENOUGH = 0.1  # of a variance: what a rival's search may leave ungained
 _MOST_EVALUATIONS = 30
 _FIRST_LAG = 0.05  # of the span
 _SHAPES = 1e-3, 30.0  # Richards's law is Gompertz's at the lower end
+_LOG_RANGE = 40  # e-folds by which its other values may move, short of an overflow
 _DIFFERENCE = 1e-6
 
 
@@ -156,10 +157,7 @@ def _richards(series: Series, anchor: Anchor) -> tuple[Sampler, np.ndarray]:
     The last two are fitted only if the model has them.
     """
     parameters, rows = anchor.objective.parameters, series.rows
-    values, (t0, end) = (
-        parameters.values_at(anchor.point.x),
-        parameters.model.t_span,
-    )
+    values, (t0, end) = parameters.values_at(anchor.point.x), parameters.model.t_span
     top = np.abs(rows.y).max()
 
     def sample(z: np.ndarray) -> Linearised:
@@ -180,6 +178,6 @@ def _richards(series: Series, anchor: Anchor) -> tuple[Sampler, np.ndarray]:
     start = np.r_[np.log([u0, capacity, values["rate"]]), shape, extras]
     is_free = dict(zip(parameters.labels, parameters.free, strict=True))
     free = np.array([is_free.get(name, False) for name in (BACKGROUND, "lag")])
-    lower = np.r_[start[:3] - 40, _SHAPES[0], np.where(free, [-np.inf, 0], extras)]
-    upper = np.r_[start[:3] + 40, _SHAPES[1], np.where(free, np.inf, extras)]
+    lower = np.r_[start[:3] - _LOG_RANGE, _SHAPES[0], np.where(free, [-np.inf, 0], extras)]
+    upper = np.r_[start[:3] + _LOG_RANGE, _SHAPES[1], np.where(free, np.inf, extras)]
     return sample, np.stack([start, lower, upper])

@@ -10,6 +10,7 @@ from fpinn.inverse.objective import Anchor, Linearised, Sampler
 
 _MOST_ROWS = 256  # longer series are averaged in runs, which keeps the slow noise that matters
 _SPARE_TIMES = 8  # with fewer beyond the parameters, replicates are needed one by one
+_MOST_SINGLE = 4096  # points that are kept one by one
 _LEAST_FREEDOM = 5  # fewer spare rows say nothing of the noise's form
 _MOST_REPLICATES = 1000
 
@@ -30,7 +31,9 @@ class Series:
         count = int(objective.parameters.free.sum())
         self._firsts = self._middles = np.arange(len(data.t))
         self.rows, self._samplers = data, dict[bytes, Sampler]()
-        if not data.counts and (len(data.firsts) >= count + _SPARE_TIMES or len(data.t) > 4096):
+        if not data.counts and (
+            len(data.firsts) >= count + _SPARE_TIMES or len(data.t) > _MOST_SINGLE
+        ):
             self._firsts = data.firsts if len(data.firsts) > count + 2 else self._firsts
             starts = np.flatnonzero(np.diff(data.component, prepend=-1))
             run = -(-len(self._firsts) // max(_MOST_ROWS, 8 * count))
@@ -56,7 +59,7 @@ class Series:
         """The model at the rows, without the error that the objective's solver has at `anchor`."""
         if delay:
             return anchor.objective.predictions(self.rows, delay)
-        if (key := anchor.point.x.tobytes()) not in self._samplers:
+        if (key := anchor.key) not in self._samplers:
             self._samplers[key] = self._corrected(anchor)
         return self._samplers[key]
 

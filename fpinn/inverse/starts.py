@@ -5,25 +5,68 @@ stand in for u on the right. So a grid over the other parameters is cheap to sea
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from fpinn.equations.laws import GrowthLaw
+from fpinn.inverse.model import BACKGROUND, Model, Values
 from fpinn.inverse.observations import Observations
+from fpinn.inverse.parameters import Unknowns
 
 Ranges = Mapping[str, tuple[float, float]]
 
-_ORDERS = np.array([1.0, 0.85, 0.7, 0.55, 0.4, 0.25])
+_ORDERS = np.array([1.0, 0.85, 0.7, 0.55, 0.4, 0.25, 1.2, 1.5])  # as far as the bounds allow
+_MOST_STARTS = 8
+_OUTLINE_POINTS, _PERIODIC_OUTLINE_POINTS = 32, 160
+_SAME_FREQUENCY = 0.6  # in cycles over the span: closer ones lead to one minimum
 
 
-def search_ranges(
+def search_ranges(model: Model, data: Observations) -> tuple[Ranges, dict[str, float]]:
+    """The `positive` and `scales` of `choose_parameters`."""
+    law, values, (t0, end) = model.law, model.values, model.t_span
+    size = np.abs(data.y).max() or 1.0
+    limits: Ranges = {}
+    scales = {"u0": 0.03 * size} if "u0" in values and not np.any(values["u0"]) else {}
+    if law and values["u0"] > 0 and (not law.positive or values["rate"] > 0):
+        limits, scales = _law_ranges(law, size, end - t0, len(data.firsts))
+    if model.has_background:
+        scales[BACKGROUND] = data.y.min() if data.multiplicative else 0.1 * size
+    return limits, scales
+
+
+def first_guesses(
+    parameters: Unknowns,
+    data: Observations,
+    start: Values,
+    own_start: bool,
+    informed: bool,
+) -> list[np.ndarray]:
+    """Points to search from, the most promising first."""
+    model = parameters.model
+    if not (informed and model.law):
+        return [parameters.encode(start)]
+    ranges = dict(zip(parameters.labels, parameters.limits.T, strict=True))
+    levels = np.clip([0, 0.9 * data.y.min()], *ranges.get(BACKGROUND, (0, 0)))
+    suggestions = [
+        [
+            {name: value for name, value in (guess | {BACKGROUND: level}).items() if name in ranges}
+            for guess in regression_starts(
+                model.law, replace(data, y=data.y - level), model.t_span[0], ranges
+            )
+        ]
+        for level in np.unique(levels)
+    ]
+    suggested = [guess for guesses in zip(*suggestions, strict=False) for guess in guesses]
+    first = [start] if own_start else [suggested[0] | dict(start)] if start else []
+    return [parameters.encode(guess) for guess in [*first, *suggested]]
+
+
+def _law_ranges(
     law: GrowthLaw, size: float, span: float, times: int
 ) -> tuple[Ranges, dict[str, float]]:
-    """The `positive` and `scales` of `choose_parameters`, for data of this extent.
-
-    Beyond its limits, a positive parameter is as good as 0 or infinite.
-    """
+    """Beyond these limits, a positive parameter is as good as 0 or infinite for such data."""
     limits = {"u0": (1e-12 * size, 1e6 * size)}
     if not law.positive:
         return limits, {"rate": 0.1 / max(span, 1)}
@@ -46,10 +89,11 @@ def regression_starts(
 
     `ranges` holds the user's bounds, and a fixed value as two equal bounds.
     """
-    t, u, measured = _outline(data, t0, 160 if "period" in law.positive else 32)
+    points = _PERIODIC_OUTLINE_POINTS if "period" in law.positive else _OUTLINE_POINTS
+    t, u, measured = _outline(data, t0, points)
     span, top = t[-1] - t0, u.max()
     axes = {
-        "order": np.r_[_ORDERS, 1.2, 1.5],
+        "order": _ORDERS,
         "capacity": top * np.array([0.5, 0.8, 0.95, 1.02, 1.1, 1.2, 1.4, 1.8, 2.5, 5, 30]),
         "shape": np.array([0.3, 1.0, 3.0]),
         "lag": span * np.array([0.02, 0.07, 0.15, 0.3, 0.5]),
@@ -76,7 +120,7 @@ def regression_starts(
     coefficients, costs = map(np.array, zip(*fits, strict=True))
 
     starts: list[dict[str, float]] = []
-    while np.isfinite(costs).any() and len(starts) < 8:
+    while np.isfinite(costs).any() and len(starts) < _MOST_STARTS:
         row, column = np.unravel_index(np.nanargmin(costs), costs.shape)
         start = dict(zip([*law.linear, "u0"], coefficients[row, column], strict=True))
         start |= {name: axis[column, 0] for name, axis in grid.items()} | {"order": orders[row]}
@@ -87,7 +131,8 @@ def regression_starts(
         starts.append(start)
         # The next start gets another order, or another period, as each has its own minimum.
         if "period" in grid and np.ptp(grid["period"]):
-            costs[:, np.abs(span / grid["period"][:, 0] - span / start["period"]) < 0.6] = np.inf
+            apart = np.abs(span / grid["period"][:, 0] - span / start["period"])
+            costs[:, apart < _SAME_FREQUENCY] = np.inf
         else:
             costs[row] = np.inf
     return starts

@@ -1,4 +1,7 @@
+import io
 import math
+import re
+import sys
 
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +41,17 @@ def test_a_function_with_a_measure():
     assert "assumes the model's law" in result.verdict
 
 
+def test_a_terminal_gets_one_bar_for_each_stage_and_a_count_of_the_solves(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    y = np.random.default_rng(0).normal(80 * relaxation(T), 0.1)
+    fpinn.fit(decay, T, y, fixed={"order": 0.7}, starts=1, noise="additive").to_dict()
+    assert re.search(r"Fitting.*\d solves.*Finding the intervals", terminal.getvalue(), re.DOTALL)
+    assert "Solving" not in terminal.getvalue()
+
+
 def test_a_variable_that_the_model_reads_does_not_go_stale():
     def line(slope=1.0):
         return lambda t: slope * t + offset
@@ -68,6 +82,9 @@ def test_counts_agree_with_the_likelihood_of_scipy(dispersion):
         there = optimize.minimize_scalar(lambda a, end=end: cost([a, end]), bounds=(0.05, 5))
         assert np.sqrt(there.fun - best.fun) == pytest.approx(stats.t.ppf(0.975, 21), abs=0.03)
     assert (result.band(T, prediction=True)[0] >= 0).all()
+    assert not any("whole" in note for note in result.notes)
+    rates = fpinn.fit(growth, T, y / 7, noise="counts", dispersion=dispersion)
+    assert f"{np.count_nonzero(y % 7)} of 23 counts are not whole" in rates.notes[0]
 
 
 def test_expected_counts_of_the_wrong_sign_are_refused():

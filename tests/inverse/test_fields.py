@@ -5,8 +5,8 @@ from scipy import optimize
 import fpinn
 from benchmarks.field_fit import NOISE, TRUTH, T, X, closed_form, spreading
 from fpinn import pde
+from fpinn.inverse.inputs import observe
 from fpinn.inverse.noise import Noise
-from fpinn.inverse.observations import observe
 
 EXACT = closed_form(**TRUTH)
 Y = np.random.default_rng(0).normal(EXACT(T, X), NOISE)

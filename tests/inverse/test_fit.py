@@ -1,6 +1,5 @@
 import datetime
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -13,6 +12,8 @@ import fpinn
 from fpinn.inverse import residuals
 from fpinn.inverse.multistart import Search
 from fpinn.models import exponential, logistic
+
+pytestmark = pytest.mark.usefixtures("optimized_logistic")
 
 # The population of the United States in millions, from the censuses of 1790 to 1970.
 YEARS = np.arange(1790, 1971, 10)
@@ -195,6 +196,7 @@ def test_no_length_of_data_compiles_again_and_long_data_lose_nothing(result):
     assert np.abs(gaps).max() < 0.01
 
 
+@pytest.mark.optimized
 def test_a_system_with_a_hidden_component_a_break_and_twin_parameters():
     def rhs(t, u, p):
         growth = p["feed"][int(p["season"])] * jnp.where(t < 8, 1.0, 0.7)
@@ -269,10 +271,10 @@ def test_bad_questions_are_refused(result):
 
 def test_the_search_lowers_for_cuda(result):
     own = result._evidence.members[0].anchor.objective
-    arguments = own._residuals, np.ones((3, 4)), np.ones(4)
-    leaves, layout = jax.tree.flatten(arguments)
-    flat = jax.jit(lambda *a: tuple(residuals.search.__wrapped__(*layout.unflatten(a))))
-    assert jax.export.export(flat, platforms=["cuda"])(*leaves).platforms == ("cuda",)
+    traced = residuals.search.trace(own._residuals, np.ones((3, 4)), np.ones(4))
+    module = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "cusolver" in module
+    assert "lapack" not in module and "callback" not in module
 
 
 def test_fixed_values_neither_count_against_the_limit_nor_fill_the_summary():

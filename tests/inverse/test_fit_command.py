@@ -10,6 +10,7 @@ import pytest
 import fpinn
 from fpinn.cli import main
 
+pytestmark = pytest.mark.usefixtures("optimized_logistic")
 T = np.arange(16.0)
 Y = np.round(80 / (1 + 19 * np.exp(-0.6 * T)) + np.sin(5 * T), 2)
 

@@ -6,6 +6,7 @@ import fpinn
 from benchmarks.verdict import T, Truth
 from fpinn.models import logistic
 
+pytestmark = pytest.mark.usefixtures("optimized_logistic")
 WELLS = {"A": Truth(0.5, 900, 20), "B": Truth(0.5, 1200, 30), "C": Truth(0.5, 1000, 15)}
 TIMES, LABELS = np.tile(T, 3), np.repeat([*WELLS], len(T))
 NOISE = np.random.default_rng(0).normal(0, 8, len(TIMES))
@@ -50,6 +51,13 @@ def test_a_shared_order_is_found_and_a_shared_rival_is_not_taken_for_it():
     result = fpinn.fit(logistic, TIMES, y, groups=LABELS, shared="order")
     assert "Richards" in result.verdict
     assert not result.supports_memory
+
+
+def test_an_empty_well_is_named():
+    y = np.where(LABELS == "B", 30 + NOISE, Y)
+    result = fpinn.fit(logistic, TIMES, y, groups=LABELS, shared="order", noise="additive")
+    assert any("group 'B', the fit is no better than a constant" in note for note in result.notes)
+    assert all("group 'B'" in note for note in result.notes if "converged" in note)
 
 
 @pytest.mark.parametrize(

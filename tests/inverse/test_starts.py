@@ -3,7 +3,7 @@ import pytest
 from scipy.integrate import odeint
 
 from fpinn import models
-from fpinn.inverse.observations import observe
+from fpinn.inverse.inputs import observe
 from fpinn.inverse.starts import regression_starts
 
 

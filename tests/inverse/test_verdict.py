@@ -5,11 +5,12 @@ from scipy import linalg, stats
 import fpinn
 from benchmarks import verdict
 from benchmarks.verdict import T, Truth
+from fpinn.inverse.inputs import observe
 from fpinn.inverse.noise import Noise
-from fpinn.inverse.observations import observe
 from fpinn.inverse.report import Concern
 from fpinn.models import baranyi, logistic
 
+pytestmark = pytest.mark.usefixtures("optimized_logistic")
 TRUTH = Truth(0.5, 1000.0, 20.0)
 CLASSICAL = {"order": 1}
 

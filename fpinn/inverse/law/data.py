@@ -7,14 +7,18 @@ import numpy as np
 
 from fpinn.checks import finite_array
 from fpinn.inverse.clock import as_times, default_t0
+from fpinn.inverse.inputs import observe
 from fpinn.inverse.law.training import NODES
-from fpinn.inverse.observations import Observations, observe
-from fpinn.march.mesh import Mesh, graded_edges
+from fpinn.inverse.observations import Observations
+from fpinn.march.mesh import GRADING, Mesh, graded_edges
 from fpinn.operators.quadrature import legendre_series
 
 MAX_TRAJECTORIES = 200
 MAX_COMPONENTS = 4
 MAX_PANELS = 48
+_PANELS, _GRADED = 8, (5, 20)  # of the first mesh: equal ones, and the range of the graded ones
+_NEAR_THE_LIMIT = 0.2
+_SPARE_POINTS = 6  # beyond the initial values, for an order and a law
 _ROWS_AT_ONCE = 4096
 _FORM = "Give a list of pairs, [(t1, y1), (t2, y2)], with one value or one row of y for each time."
 
@@ -70,9 +74,9 @@ class Trajectories:
         changes = [[np.ptp(run.y[run.component == c]) for run in runs] for c in range(size)]
         if np.any(np.max(changes, axis=1) <= 1e-12 * np.maximum(np.abs(low), np.abs(high))):
             raise ValueError("A component never changes, so it shows no law. Leave it out.")
-        if min(map(len, values)) < len(runs) + 6:
+        if min(map(len, values)) < (needed := len(runs) + _SPARE_POINTS):
             raise ValueError(
-                f"Too few points: each component needs at least {len(runs) + 6} in all to give "
+                f"Too few points: each component needs at least {needed} in all to give "
                 "the initial values, an order and a law. Measure at more times."
             )
         return cls(runs, starts, np.array([run.t.max() for run in runs]) - starts, shape, low, high)
@@ -84,8 +88,8 @@ class Trajectories:
     def first_mesh(self) -> np.ndarray:
         """Equal panels, and ones that shrink toward 0 until well before any measurement."""
         fractions = np.hstack([self.fractions(index) for index in range(len(self.runs))])
-        depth = np.ceil(-np.log(8 * fractions[fractions > 0].min()) / np.log(4)) + 2
-        return graded_edges(8, int(np.clip(depth, 5, 20)))
+        depth = np.ceil(-np.log(_PANELS * fractions[fractions > 0].min()) / np.log(GRADING)) + 2
+        return graded_edges(_PANELS, int(np.clip(depth, *_GRADED)))
 
     def interpolated(self, edges: np.ndarray) -> np.ndarray:
         """The data at 0 and at the nodes, with shape (trajectories, 1 + nodes, components)."""
@@ -104,7 +108,7 @@ class Trajectories:
         """
         columns = 2 + NODES * (len(edges) - 1)
         most = max(np.bincount(run.component).max() for run in self.runs)
-        rows = min(-(-most // 16) * 16, columns)
+        rows = min(-(-most // 16) * 16, columns)  # padded, so that few shapes are compiled
         triangles = np.zeros((len(self.runs), len(self.low), rows, columns))
         for index, component in np.ndindex(triangles.shape[:2]):
             run, fractions = self.runs[index], self.fractions(index)
@@ -134,7 +138,7 @@ def refined(edges: np.ndarray, curves: np.ndarray, allowed: np.ndarray) -> np.nd
     excess = (np.abs(legendre_series(panels.mT)[..., -1]) / allowed).max(axis=(0, 2))
     excess[0] = 0  # no measurement lies in the first panel
     # Each new mesh is compiled anew, so panels that are near the limit are halved too.
-    chosen = np.argsort(-excess)[: min(np.sum(excess > 0.2), MAX_PANELS - len(excess))]
+    chosen = np.argsort(-excess)[: min(np.sum(excess > _NEAR_THE_LIMIT), MAX_PANELS - len(excess))]
     return Mesh.from_edges(edges).split(chosen).edges if excess.max() > 1 else edges
 
 

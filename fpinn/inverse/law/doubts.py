@@ -9,9 +9,10 @@ from fpinn.inverse.law.data import Trajectories
 from fpinn.inverse.law.posterior import AMPLITUDES, Posterior, average
 from fpinn.inverse.law.training import State, Task, train
 
-_LEAST_TRUSTED_NOISE = 1e-3
-_LARGEST_ORDER_ERROR = 0.12
-_LARGE_WEIGHTS = np.searchsorted(AMPLITUDES, 30)
+_LEAST_TRUSTED_NOISE = 1e-3  # of the data's range: below it, the misfit may be the mesh's
+_MOST_NOISE = 0.2
+_LARGEST_ORDER_ERROR = 0.12  # whose 95% interval is about half the orders' range
+_LARGE_WEIGHTS = np.searchsorted(AMPLITUDES, 30)  # with which a law can take almost any shape
 _SLOW_WAVES = 3  # the cosines along a trajectory in which a difference of its law would show
 _MOST_FOLDS = 10
 
@@ -87,6 +88,6 @@ def notes(
             "narrow. Check for outliers, and check t0 and the known part; if the law changes with "
             "time, use autonomous=False."
         )
-    elif state.noise.max() > 0.2:
+    elif state.noise.max() > _MOST_NOISE:
         found.append("The misfit is over a fifth of the data's range: they show little of a law.")
     return found

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from fpinn._jax.arrays import Shape, array_module
 from fpinn._jax.chunks import map_rows
@@ -64,8 +65,8 @@ class Law:
     curves: np.ndarray
     points: np.ndarray
     hidden: Hidden
-    kernel: np.ndarray  # (features, components)
-    spread: np.ndarray  # (features, draws, components): a root of the kernel's covariance
+    kernel: Float[np.ndarray, "features components"]
+    spread: Float[np.ndarray, "features draws components"]  # a root of the kernel's covariance
     has_known: bool
     known: Callable[[Any, Any], Any] | None = None
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 
 from fpinn.checks import finite_array, require_float64, whole_number
 from fpinn.equations.problem import Problem
+from fpinn.equations.system import System
 from fpinn.inverse.law import doubts
 from fpinn.inverse.law.data import Trajectories, resampled
 from fpinn.inverse.law.law import Law, LawWarning, known_function
@@ -18,7 +20,8 @@ from fpinn.inverse.law.passes import on_mesh, settle
 from fpinn.inverse.law.posterior import Posterior, draw
 from fpinn.inverse.law.training import State, Task, train
 
-_DRAWS = 400
+_DRAWS = 400  # from the posterior, which give the band to about 4%
+_DRAWN_TIMES = 200
 
 
 def learn(
@@ -71,9 +74,18 @@ def learn(
         order_sharing=sharing,
         order_centre=centre,
         order_spread=spread,
-        order_limits=bounds * [0.6, 1] + [0, 0.1],
+        order_limits=bounds * [0.6, 1] + [0, 0.1],  # room to show that the data want to leave
     )
-    trained, state, posterior, weights = settle(task, data, bounds)
+    law = _trained(task, data, bounds, seed)
+    for note in law.notes:
+        warnings.warn(note, LawWarning, stacklevel=2)
+    return replace(law, has_known=function is not None, known=function)
+
+
+def _trained(first: Task, data: Trajectories, bounds: np.ndarray, seed: int) -> Law:
+    """The learned part of the law, with what the data leave open."""
+    centre, spread = first.order_centre, first.order_spread
+    trained, state, posterior, weights = settle(first, data, bounds)
 
     # An order that is held at a bound is still uncertain.
     task = trained._replace(order_centre=centre, order_spread=spread)
@@ -92,11 +104,8 @@ def learn(
     if spread.any() and doubts.trajectories_differ(data, weighted, state):
         order_stderr = np.maximum(order_stderr, doubts.order_scatter(task, state))
     pressed = held & (np.abs(orders.mean(axis=0) - state.order) > 3 * order_stderr + 0.002)
-    notes = doubts.notes(data, weighted, state, separate, pressed.any())
-    for note in notes:
-        warnings.warn(note, LawWarning, stacklevel=2)
 
-    fractions = np.linspace(0, 1, 200) ** 2
+    fractions = np.linspace(0, 1, _DRAWN_TIMES) ** 2
     curves = resampled(task.edges, state.curves, fractions).reshape(len(data.runs), -1, *data.shape)
     points = [np.c_[np.full(len(r.t), i), r.component, r.t, r.y] for i, r in enumerate(data.runs)]
     order_shape = () if len(centre) == 1 else (-1,)
@@ -105,18 +114,17 @@ def learn(
         order_stderr=order_stderr.reshape(order_shape)[()],
         order_identifiable=separate,
         rmse=float(np.sqrt(np.mean(np.hstack(misfits) ** 2))),
-        notes=notes,
+        notes=doubts.notes(data, weighted, state, separate, pressed.any()),
         low=np.asarray(curves.min(axis=(0, 1))),
         high=np.asarray(curves.max(axis=(0, 1))),
         u0=curves[:, 0],
         times=data.t0[:, None] + data.spans[:, None] * fractions,
         curves=curves,
         points=np.vstack(points),
-        hidden=hidden,
+        hidden=task.hidden,
         kernel=kernel,
         spread=kernel_spread,
-        has_known=function is not None,
-        known=function,
+        has_known=False,
     )
 
 
@@ -140,7 +148,7 @@ def _orders(order: Any, order_range: Any, shared: bool, size: int) -> tuple[np.n
     return sharing, np.full(count, centre), np.full(count, spread), bounds
 
 
-def _traced(known: Callable[[Any, Any], Any] | None, data: Trajectories) -> Any:
+def _traced(known: Callable[[Any, Any], Any] | None, data: Trajectories) -> System:
     middle = ((data.low + data.high) / 2).reshape(data.shape)
     problem = Problem(known or (lambda t, u: jnp.zeros_like(u)), 0 * middle, 1.0)
     if known and not np.isfinite(known(data.t0[0] + data.spans[0] / 2, middle)).all():

@@ -7,16 +7,20 @@ weights, and the marginal likelihood weighs them.
 
 import math
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import special
+
+from fpinn.shapes import Array
 
 _DEGREE = 3
 _OFFSETS = (100, 0.3, 0.05, 0.005)  # c in log(u + c), over the range; the first is linear
+_LOGARITHMIC = 10  # from here on, asinh(x) is log(2 x) to three digits
 _SHARPNESS = (0.3, 0.6, 1.2, 2.5, 5.0)
 _GROUP_SIZES = (32, 48, 80, 112, 144)  # by the number of inputs
 _STRIDES = np.sqrt([2, 3, 5, 7, 11, 13, 17])  # irrational steps spread points evenly (Weyl)
@@ -28,19 +32,19 @@ class Hidden(NamedTuple):
     Over the data that is a logarithm, but unlike one it has a value everywhere.
     """
 
-    stretch: Any  # (warps, inputs)
-    shift: Any  # (warps, inputs)
-    low: Any  # (inputs,)
-    high: Any  # (inputs,)
-    kernel: Any  # (warps, inputs, units)
-    bias: Any  # (warps, units)
+    stretch: Float[Array, "warps inputs"]
+    shift: Float[Array, "warps inputs"]
+    low: Float[Array, " inputs"]
+    high: Float[Array, " inputs"]
+    kernel: Float[Array, "warps inputs units"]
+    bias: Float[Array, "warps units"]
 
 
 class Priors(NamedTuple):
-    """Each prior's features, and their weights' deviations up to a factor. Both (priors, size)."""
+    """Each prior's features, and their weights' deviations up to a factor."""
 
-    columns: Any
-    deviations: Any
+    columns: Int[Array, "priors size"]
+    deviations: Float[Array, "priors size"]
 
 
 class LawNetwork(nn.Module):
@@ -56,7 +60,7 @@ class LawNetwork(nn.Module):
 
 
 @jax.jit
-def rates(hidden: Hidden, kernel: jax.Array, inputs: jax.Array) -> Any:
+def rates(hidden: Hidden, kernel: jax.Array, inputs: jax.Array) -> Array:
     """The network's output for the output weights `kernel`."""
     variables = {"frozen": hidden._asdict(), "params": {"readout": {"kernel": kernel}}}
     return LawNetwork(kernel.shape[1]).apply(variables, inputs)
@@ -92,9 +96,9 @@ def design(low: np.ndarray, high: np.ndarray, seed: int) -> tuple[Hidden, Priors
     bias = ((2 * points[0] - 1) * (reach + 1)).reshape(-1)
     kernel = (sharpness * direction[:, None]).reshape(inputs, -1)
     origin = np.where(low < (high - low) / 2, np.minimum(low, 0), low)  # 0, unless that is far off
-    stretch, warps = 10 / np.outer(_OFFSETS, high - low), len(_OFFSETS)
+    stretch, warps = _LOGARITHMIC / np.outer(_OFFSETS, high - low), len(_OFFSETS)
     layer = np.stack([kernel] * warps), np.stack([bias] * warps)
-    hidden = Hidden(stretch, 10 - origin * stretch, low, high, *layer)
+    hidden = Hidden(stretch, _LOGARITHMIC - origin * stretch, low, high, *layer)
 
     terms = [math.comb(inputs + degree, degree) for degree in range(_DEGREE + 1)]
     columns: list[np.ndarray] = [np.arange(size)] * _DEGREE

@@ -12,11 +12,14 @@ from fpinn.inverse.law.posterior import Posterior
 from fpinn.inverse.law.training import LEAST_NOISE, NODES, State, Task, train
 from fpinn.march.mesh import Mesh
 from fpinn.progress import progress
+from fpinn.shapes import Array
 
-_HELD_STEPS = 6
-_STEPS = 60
-_PASSES = 12
-_FIRST_NOISE = 0.03
+_PASSES, _STEPS = 12, 60  # at most
+_HELD_STEPS = 6  # which bring the noise down from its first value
+_FIRST_NOISE = 0.03  # of the range of the data
+_MESH_ERRORS = 1e-4, 3e-3  # the same: between these, the mesh resolves half the noise
+_FLOORS = np.array([1e6, 1, 0.3, 0.1, 0.03])  # the noise is hypot(floor, u / its largest value)
+_CLEAR_GAIN = 4  # in log likelihood, for noise that grows with u
 
 
 def settle(
@@ -47,7 +50,7 @@ def settle(
                 )
                 state = _first_state(task, data)
                 continue
-            allowed = np.clip(state.noise / 2, 1e-4, 3e-3) * task.scale
+            allowed = np.clip(state.noise / 2, *_MESH_ERRORS) * task.scale
             edges = refined(task.edges, state.curves, allowed)
             if len(edges) == len(task.edges):
                 if has_sigma or not (better := _noise_weights(data, edges, state)):
@@ -100,7 +103,7 @@ def on_mesh(data: Trajectories, edges: np.ndarray, weights: list[np.ndarray]) ->
     }
 
 
-def _restarted(curves: Any, kernel: Any, order: Any, noise: Any) -> State:
+def _restarted(curves: Array, kernel: Array, order: Array, noise: Array) -> State:
     no_step = np.zeros(curves.size + len(order))
     return State(curves, kernel, order, noise, no_step, np.float64(1), np.float64(np.inf))
 
@@ -114,10 +117,10 @@ def _noise_weights(data: Trajectories, edges: np.ndarray, state: State) -> list[
     for component in np.flatnonzero(state.noise > 10 * LEAST_NOISE):
         chosen = components == component
         share = fitted[chosen] / np.abs(fitted[chosen]).max()
-        deviations = np.hypot(np.array([1e6, 1, 0.3, 0.1, 0.03])[:, None], share)
+        deviations = np.hypot(_FLOORS[:, None], share)
         variance = np.mean((misfit[chosen] / deviations) ** 2, axis=1)
         cost = chosen.sum() * np.log(variance) / 2 + np.log(deviations).sum(axis=1)
-        if cost.min() < cost[0] - 4:
+        if cost.min() < cost[0] - _CLEAR_GAIN:
             weights[chosen] = 1 / deviations[cost.argmin()]
     ends = np.cumsum([len(run.y) for run in data.runs])[:-1]
     return np.split(weights, ends) if np.ptp(weights) else None

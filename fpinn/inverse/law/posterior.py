@@ -1,7 +1,7 @@
 """Bayesian linear regression under several priors, each weighed by its marginal likelihood.
 
 The model is z = X w + B v + unit noise. The nuisance v has a unit normal prior. Under each prior,
-w is normal with one of `_AMPLITUDES` as its deviation (MacKay, "Bayesian interpolation", 1992).
+w is normal with one of `AMPLITUDES` as its deviation (MacKay, "Bayesian interpolation", 1992).
 """
 
 from typing import NamedTuple
@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
+
+from fpinn.shapes import Array, Scalar
 
 AMPLITUDES = np.geomspace(1e-3, 1e5, 33)
 
@@ -17,14 +20,14 @@ AMPLITUDES = np.geomspace(1e-3, 1e5, 33)
 class Posterior(NamedTuple):
     """A mixture of normals. In each prior's own rotated axes, the weights are independent."""
 
-    probability: jax.Array  # (priors, amplitudes)
-    rotation: jax.Array  # (priors, axes, weights)
-    mean: jax.Array  # (priors, amplitudes, axes)
-    variance: jax.Array  # (priors, amplitudes, axes)
-    nuisance: jax.Array  # (nuisances,): v where w = 0
-    coupling: jax.Array  # (priors, nuisances, axes): by how much w lowers v
-    nuisance_factor: jax.Array  # (nuisances, nuisances): a root of v's covariance given w
-    freedom: jax.Array  # the number of weights that the data determine
+    probability: Float[Array, "priors amplitudes"]
+    rotation: Float[Array, "priors axes weights"]
+    mean: Float[Array, "priors amplitudes axes"]
+    variance: Float[Array, "priors amplitudes axes"]
+    nuisance: Float[Array, " nuisances"]  # v where w = 0
+    coupling: Float[Array, "priors nuisances axes"]  # by how much w lowers v
+    nuisance_factor: Float[Array, "nuisances nuisances"]  # a root of v's covariance given w
+    freedom: Scalar  # the number of weights that the data determine
 
 
 def regress(x: jax.Array, b: jax.Array, z: jax.Array) -> Posterior:

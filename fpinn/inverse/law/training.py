@@ -6,10 +6,11 @@ equation anew. Times are in units of the longest trajectory.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from fpinn._jax.compiled import bounded_jit
 from fpinn.equations.system import System
@@ -19,48 +20,55 @@ from fpinn.march.fixed import integrate
 from fpinn.march.linearisation import Linearisation
 from fpinn.march.mesh import Mesh
 from fpinn.operators.memory import Modes
+from fpinn.shapes import Array, PerComponent, Scalar, Span, Vector
 
 NODES = 10
 LEAST_NOISE = 2e-6  # relative to the range of the data: about the error of the mesh
 _MODES = Modes.resolving(1e-6)  # the first node of a panel that was halved twelve times
 _ORDER_STEP = 0.1
 _CURVE_STEP = 0.25  # relative to the range of the data
+_FASTEST_FALL = 0.3  # the least share of the noise that one step leaves
+_SHORTER, _LONGER = 0.5, 1.3  # factors of the steps, after one that turns back and after any other
+# Training has settled once a step is this share of the noise, and changes the noise by this share.
+_SETTLED_STEP, _SETTLED_NOISE = 0.1, 0.02
+
+PerOrder = Float[Array, " orders"]
 
 
 class Task(NamedTuple):
     """The data and the model. The leading axes are trajectory, then component."""
 
     mesh: Mesh  # on [0, 1]
-    times: Any  # (trajectories, nodes), on the user's clock
-    spans: Any  # (trajectories,)
-    unit: Any  # the longest span on the user's clock
-    rows: Any  # (trajectories, components, rows, 1 + nodes): take u0 and a curve to `values`
-    values: Any  # (trajectories, components, rows)
-    counts: Any  # (components,): the numbers of measurements
-    scale: Any  # (components,): the ranges of the data
+    times: Float[Array, "trajectories nodes"]  # on the user's clock
+    spans: Float[Array, " trajectories"]
+    unit: Scalar  # the longest span on the user's clock
+    rows: Float[Array, "trajectories components rows points"]  # take u0 and a curve to `values`
+    values: Float[Array, "trajectories components rows"]
+    counts: PerComponent  # the numbers of measurements
+    scale: PerComponent  # the ranges of the data
     known: System  # on [0, 1], from 0
     hidden: Hidden
     priors: Priors
-    order_sharing: Any  # (components, orders): 1 where a component has that order
-    order_centre: Any  # (orders,)
-    order_spread: Any  # (orders,): the deviation of the prior, and 0 for a fixed order
-    order_limits: Any  # (2,): training stops outside them
+    order_sharing: Float[Array, "components orders"]  # 1 where a component has that order
+    order_centre: PerOrder
+    order_spread: PerOrder  # the deviation of the prior, and 0 for a fixed order
+    order_limits: Span  # training stops outside them
 
     @property
-    def edges(self) -> Any:
+    def edges(self) -> Vector:
         return self.mesh.edges
 
 
 class State(NamedTuple):
     """What is trained, and how far training has come."""
 
-    curves: Any  # (trajectories, 1 + nodes, components), which start with u0
-    kernel: Any  # (features, components)
-    order: Any  # (orders,)
-    noise: Any  # (components,), relative to the range of the data
-    last_step: Any  # in the curves and the order, flat
-    relaxation: Any
-    distance: Any  # from convergence, which is reached below 1
+    curves: Float[Array, "trajectories points components"]  # u0, and then the nodes
+    kernel: Float[Array, "features components"]
+    order: PerOrder
+    noise: PerComponent  # relative to the range of the data
+    last_step: Vector  # in the curves and the order, flat
+    relaxation: Scalar
+    distance: Scalar  # from convergence, which is reached below 1
 
 
 @bounded_jit
@@ -109,27 +117,36 @@ def _step(task: Task, state: State) -> tuple[State, Posterior]:
     curves += jnp.einsum("jncs,js->jnc", by_start, moved[orders:].reshape(-1, size))
     curves += jnp.einsum("jncms,jms->jnc", by_forcing, hidden @ kernel)
 
-    misfit = jnp.einsum("jcrn,jnc->jcr", task.rows, curves) - task.values
     spent = (posterior.freedom + len(moved)) / size
+    return _towards(task, state, curves, kernel, order, spent), posterior
+
+
+def _towards(
+    task: Task, state: State, curves: Array, kernel: Array, order: PerOrder, spent: Scalar
+) -> State:
+    """A safe part of the full step to these values, which spend so many degrees of freedom."""
+    misfit = jnp.einsum("jcrn,jnc->jcr", task.rows, curves) - task.values
     noise = jnp.sqrt((misfit**2).sum(axis=(0, 2)) / jnp.maximum(task.counts - spent, 1))
     # The noise comes down no faster than the linearisation's error, or a sharp law would fit that.
     curve_step = (curves - state.curves) / task.scale
     largest, order_step = jnp.abs(curve_step).max(), jnp.abs(order - state.order).max()
-    floor = jnp.maximum(state.noise * jnp.clip(10 * order_step, 0.3, 1), LEAST_NOISE)
+    floor = jnp.maximum(
+        state.noise * jnp.clip(order_step / _ORDER_STEP, _FASTEST_FALL, 1), LEAST_NOISE
+    )
     noise = jnp.maximum(noise / task.scale, floor)
 
     step = jnp.r_[curve_step.ravel() / curve_step.size**0.5, order - state.order]
     reversal = step @ state.last_step < -0.5 * state.last_step @ state.last_step
-    relaxation = jnp.minimum(state.relaxation * jnp.where(reversal, 0.5, 1.3), 1)
+    relaxation = jnp.minimum(state.relaxation * jnp.where(reversal, _SHORTER, _LONGER), 1)
     length = jnp.array([relaxation, _ORDER_STEP / order_step, _CURVE_STEP / largest]).min()
-    calm = jnp.abs(jnp.log(noise / state.noise)).max() / 0.02
-    distance = jnp.array(
-        [largest / (0.1 * noise.min()), order_step / (0.1 * noise.min()), calm]
-    ).max()
+    distance = jnp.maximum(
+        jnp.maximum(largest, order_step) / (_SETTLED_STEP * noise.min()),
+        jnp.abs(jnp.log(noise / state.noise)).max() / _SETTLED_NOISE,
+    )
     curves, kernel, order = jax.tree.map(
         lambda old, new: old + length * (new - old), state[:3], (curves, kernel, order)
     )
-    return State(curves, kernel, order, noise, step, relaxation, distance), posterior
+    return State(curves, kernel, order, noise, step, relaxation, distance)
 
 
 def _linearise(task: Task, state: State) -> tuple[jax.Array, ...]:

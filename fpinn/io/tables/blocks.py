@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fpinn.io.tables.cells import Cells
-from fpinn.io.tables.notation import DATUM, GAP, WORD, bare, first_few, key, tidy
+from fpinn.io.tables.notation import DATUM, GAP, WORD, bare, key, tidy
 from fpinn.io.tables.table import Table
+from fpinn.text import first_few
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|avg|median|sd|st\.? ?dev):?")
 

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -68,11 +68,6 @@ def bare(name: str) -> str:
 
 def first_word(name: str) -> str:
     return re.split(r"[\s_(\[/.:]", bare(name))[0]
-
-
-def first_few(items: Sequence[object], most: int) -> str:
-    """A list for a message, cut short after `most` items."""
-    return ", ".join(map(repr, items[:most])) + ", ..." * (len(items) > most)
 
 
 def to_number(cell: str, decimal: str) -> float:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fpinn.io.tables.cells import Cells
-from fpinn.io.tables.notation import DATUM, GAP, WORD, bare, first_few, key, tidy
+from fpinn.io.tables.notation import DATUM, GAP, WORD, bare, key, tidy
+from fpinn.text import first_few
 
 
 @dataclass(frozen=True)
