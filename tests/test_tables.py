@@ -156,6 +156,13 @@ def test_common_encodings_need_no_option(write, encoding):
     assert contents(curves_in(path)) == {"5 µM": [1, 3], "Größe": [2, 4]}
 
 
+@pytest.mark.parametrize("separator", ";|\t")
+@pytest.mark.parametrize("day", ["13.03.2024 08:00", "2024-03-13T08:00", "13 Mar 2024 08:00"])
+def test_a_label_between_a_date_and_a_decimal_comma(write, day, separator):
+    text = f"Date;Tank;Oxygen\n{day};south;7,53\n{day};north;8,1\n".replace(";", separator)
+    assert read_cells(write(text))[0].text[1].tolist() == [day, "south", "7,53"]
+
+
 @given(st.text(st.characters(categories=["L", "S"], exclude_characters="|"), min_size=1))
 def test_utf8_is_never_taken_for_another_encoding(write, name):
     assert read_cells(write(f"time,{name}\n0,1\n"))[0].text[0, 1] == name

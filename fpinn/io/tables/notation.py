@@ -29,17 +29,20 @@ _TO_PYTHON = {
 }
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# What may follow a date. With a separator in it, a row cut at a decimal comma would pass for one.
+_TAIL = r"[^;|\t]*"
 
 CLOCK = re.compile(r"(?:(\d+)(?: days?,? |\.))?(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?(?: ?([AP])M)?")
 WITH_UNITS = re.compile(r"(?:\d+(?:\.\d+)? ?(?:h|min|s) ?)+")
 # A full date shows which part is the year and which the day. A short one does not.
 FULL_DATE = re.compile(
-    r"(?i)\d{4}(?:[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|-\d\d)|(?:[a-z]+, )?(?:\d\d?[a-z.]{0,2}[- /])?"
-    rf"{_MONTH}[- /](?:\d\d?[a-z]{{0,2}},? )?\d{{4}}(?:,? .*)?"
+    rf"(?i)\d{{4}}(?:[-/.]\d\d?[-/.]\d\d?(?:[T ]{_TAIL})?|-\d\d)"
+    r"|(?:[a-z]+, )?(?:\d\d?[a-z.]{0,2}[- /])?"
+    rf"{_MONTH}[- /](?:\d\d?[a-z]{{0,2}},? )?\d{{4}}(?:,? {_TAIL})?"
 )
 SHORT_DATE = re.compile(
     rf"(?P<day>\d\d?([-/.])\d\d?\2(?:\d{{4}}|\d\d)|(?:\d\d?[- /])?{_MONTH}[- /]\d\d"
-    rf"|{_MONTH} \d\d?, \d\d)(?:,? (?P<clock>\d+:.*))?",
+    rf"|{_MONTH} \d\d?, \d\d)(?:,? (?P<clock>\d+:{_TAIL}))?",
     re.IGNORECASE,
 )
 
