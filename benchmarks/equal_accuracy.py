@@ -18,8 +18,7 @@ import numpy as np
 
 import fpinn
 from benchmarks import networks, peers, problems
-from benchmarks.breadth import duration
-from benchmarks.timing import seconds, warm_seconds
+from benchmarks.timing import duration, seconds, warm_seconds
 
 TARGET = 1e-4
 REFERENCE_RTOL = 1e-8

@@ -1,15 +1,13 @@
-"""The growth models in the classical solvers that fpinn is compared with."""
+"""The growth models in the solvers that fpinn is compared with.
+
+A peer's whole script imports this module, so it imports neither fpinn nor JAX.
+"""
 
 import math
 import os
-import warnings
-from functools import cache, partial
-from itertools import product
+from functools import partial
 
 import numpy as np
-
-import fpinn
-from benchmarks.timing import seconds
 
 SOURCES = {
     "exponential": (1.0, lambda t, y: y),
@@ -17,8 +15,12 @@ SOURCES = {
     "harvesting": (0.4, lambda t, y: 5 * y * (1 - y) - 0.8 * (1 + np.sin(2 * np.pi * t))),
 }
 PYCAPUTO_METHODS = ("PECE", "PECE, 2 corrections", "ExplicitTrapezoidal", "Trapezoidal")
-MOST_STEPS = 20_000  # a run cut short here misses its target, which flatters the peer
-GRADINGS = (1.0, 1.25, 1.5, 2.0, 2.5)
+# The quickest method, grading and steps to 1e-8 at order 0.7, from `benchmarks.work_precision`.
+BEST_PYCAPUTO = {
+    "exponential": ("ExplicitTrapezoidal", 1.5, 3526),
+    "logistic": ("ExplicitTrapezoidal", 2.0, 18_051),
+    "harvesting": ("PECE, 2 corrections", 1.25, 20_000),
+}
 
 
 def run_pycaputo(source, u0, orders, end, method, grading, steps, jacobian=None):
@@ -47,42 +49,6 @@ def pycaputo_model(name, order, *settings):
     u0, source = SOURCES[name]
     t, y = run_pycaputo(source, u0, [order], 1.0, *settings)
     return t, y[:, 0]
-
-
-def relative_error(name, order, t, values):
-    """The largest error at the times `t` over max |u|, against a solution to 1e-12."""
-    problem = fpinn.models.BY_NAME[name](order=order)
-    reference = np.asarray(fpinn.solve(problem, fpinn.Collocation(nodes=24), rtol=1e-12)(t))
-    return np.abs(np.asarray(values) - reference).max() / np.abs(reference).max()
-
-
-def pycaputo_point(name, order, *settings):
-    """The time and error of one run."""
-    result = []
-    time = seconds(lambda: result.extend(pycaputo_model(name, order, *settings)))
-    return time, relative_error(name, order, *result)
-
-
-@cache
-def best_pycaputo(name, order, target):
-    """The method, grading and steps that should reach `target` soonest."""
-    forecasts = []
-    for settings in product(PYCAPUTO_METHODS, GRADINGS):
-        with warnings.catch_warnings(action="ignore"):
-            (_, coarse), (time, fine) = (
-                pycaputo_point(name, order, *settings, n) for n in (250, 500)
-            )
-        steps = 500 * (fine / target) ** (1 / max(np.log2(coarse / fine), 0.5))
-        # A step costs a fixed amount, and about 1e-8 s for each step before it.
-        forecasts.append((time * steps / 500 + 0.5e-8 * steps**2, *settings, int(1.02 * steps)))
-    finals = []
-    for _, *settings, steps in sorted(forecasts)[:4]:
-        # Short runs overstate the order of convergence, and do not show where rounding sets in.
-        steps = min(steps, MOST_STEPS)
-        time, error = pycaputo_point(name, order, *settings, steps)
-        factor = 1.02 * (error / target) ** (1 / (1 + order))
-        finals.append((time * factor, *settings, min(MOST_STEPS, int(factor * steps))))
-    return min(finals)[1:]
 
 
 def fdeint_logistic(rates, order, t, steps, gradient):

@@ -1,4 +1,4 @@
-"""Stability, Lyapunov exponents and bifurcation diagrams, and inference for any map."""
+"""Stability, Lyapunov exponents and bifurcation diagrams, and any map with its inference."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import fpinn
-from benchmarks.timing import Case
+from benchmarks.cases import Case
 from fpinn import maps
 
 
@@ -27,6 +27,11 @@ def inference(count):
     return partial(maps.infer, cubic(), records, ranges={"gain": (0.5, 1.5), "order": (0.2, 1)})
 
 
+def training(examples):
+    ranges = {"gain": (0.5, 1.5), "order": (0.2, 1)}
+    return partial(maps.train, cubic(), ranges, examples=examples, epochs=1)
+
+
 def attractor(span):
     return partial(fpinn.solve, rossler(span), error_control="local")
 
@@ -39,6 +44,10 @@ def exponents(span):
     return partial(fpinn.lyapunov, rossler(span))
 
 
+def map_exponents(steps):
+    return partial(fpinn.lyapunov, cubic().replace(gain=1.25), steps=steps)
+
+
 def diagram(count):
     return partial(fpinn.bifurcation, rossler(100), c=np.linspace(3, 9, count))
 
@@ -48,10 +57,18 @@ def map_diagram(count):
 
 
 CASES = [
-    Case("solve, local error control", "time units", (100, 1000, 10_000), attractor),
+    Case("solve, local error control", "time units", (30, 300, 3000), attractor),
     Case("stability", "values", (2, 100, 1000), stability),
-    Case("lyapunov", "time units", (100, 1000, 10_000), exponents),
-    Case("bifurcation, an equation", "values", (4, 40, 400), diagram),
+    Case("lyapunov, an equation", "time units", (30, 300, 3000), exponents),
+    Case("lyapunov, a map", "steps", (1000, 30_000, 300_000), map_exponents),
+    Case("bifurcation, an equation", "values", (2, 20, 200), diagram),
     Case("bifurcation, a map", "values", (10, 1000, 10_000), map_diagram),
-    Case("maps.infer", "trajectories", (1, 1000, 10_000), inference),
+    Case(
+        "Map.trajectory",
+        "steps",
+        (50, 100_000, 1_000_000),
+        lambda n: partial(cubic().trajectory, n),
+    ),
+    Case("maps.infer", "trajectories", (1, 300, 3000), inference),
+    Case("maps.train, one epoch", "examples", (200, 1000, 10_000), training),
 ]

@@ -1,11 +1,11 @@
-"""`caputo_l1`, `mittag_leffler`, `l1_loss` and `NeuralL1`."""
+"""`caputo_l1`, `mittag_leffler` and `l1_loss`."""
 
 from functools import partial
 
 import numpy as np
 
 import fpinn
-from benchmarks.timing import Case
+from benchmarks.cases import Case, Peer
 
 GRIDS = {
     "uniform": lambda size: np.linspace(0, 3, size),
@@ -61,21 +61,19 @@ def l1_loss_gradient(size):
     return partial(gradient, network.init(jax.random.key(0), t[:1, None]))
 
 
-def neural_l1(steps):
-    problem = fpinn.models.logistic(order=0.83, rate=4.0, u0=0.1)
-    return partial(fpinn.solve, problem, fpinn.NeuralL1(steps=steps))
+def prabhakar(size):
+    return partial(fpinn.mittag_leffler, points("real", size) / 3, 0.67, 1.1, 0.85)
 
 
+SIZES = (1000, 100_000, 1_000_000)
 CASES = [
     *(
         Case(
             f"caputo_l1, {grid}",
             "samples",
-            (1_000, 100_000, 1_000_000),
+            SIZES,
             partial(l1, grid),
-            "pycaputo",
-            partial(pycaputo_l1, grid),
-            peer_limit=20_000,
+            Peer("pycaputo", partial(pycaputo_l1, grid), largest=1000),
         )
         for grid in GRIDS
     ),
@@ -83,13 +81,12 @@ CASES = [
         Case(
             f"mittag_leffler, {kind}",
             "points",
-            (1_000, 100_000, 1_000_000),
+            SIZES,
             partial(mittag_leffler, kind),
-            "pymittagleffler",
-            partial(pymittagleffler, kind),
+            Peer("pymittagleffler", partial(pymittagleffler, kind), largest=100_000),
         )
         for kind in ARGUMENTS
     ),
-    Case("l1_loss, gradient", "times", (100, 10_000, 100_000), l1_loss_gradient),
-    Case("solve, NeuralL1", "steps", (500, 4_000, 40_000), neural_l1),
+    Case("mittag_leffler, three parameters", "points", (100, 3000, 30_000), prabhakar),
+    Case("l1_loss, its gradient", "times", (100, 10_000, 100_000), l1_loss_gradient),
 ]

@@ -1,11 +1,10 @@
 """The Wu-Baleanu map, its network and `infer`. No library offers them, so loops are the peers."""
 
-import tempfile
 from functools import partial
 
 import numpy as np
 
-from benchmarks.timing import OUTPUT, Case, command
+from benchmarks.cases import Case, Peer, command, input_file
 from benchmarks.wu_baleanu_data import off_grid
 from fpinn import wu_baleanu
 
@@ -85,23 +84,18 @@ def _shooting(count):
 
 
 def _infer_command(count):
-    call = command("infer", "trajectories.csv")
-    np.savetxt(OUTPUT / "trajectories.csv", _records(count), delimiter=",")
-    return call
+    np.savetxt(input_file("trajectories.csv"), _records(count), delimiter=",")
+    return command("infer", input_file("trajectories.csv"))
 
 
 def _train(pairs):
-    settings = wu_baleanu.Training(epochs=1, batch=32, fraction=pairs / 120_100)
+    settings = wu_baleanu.Training(epochs=1, batch=16, fraction=pairs / 120_100)
     return lambda: wu_baleanu.train(settings)
 
 
 def _train_command(pairs):
-    def call():
-        with tempfile.TemporaryDirectory() as folder:  # else it would resume, with nothing to do
-            options = "--epochs", 1, "--batch", 32, "--fraction", pairs / 120_100
-            command("train", f"{folder}/weights.npz", *options)()
-
-    return call
+    options = "--epochs", 1, "--batch", 16, "--fraction", pairs / 120_100
+    return command("train", "weights.npz", *options)
 
 
 CASES = [
@@ -110,24 +104,21 @@ CASES = [
         "trajectories",
         (10, 10**4, 10**5),
         _many(wu_baleanu.trajectory),
-        "NumPy",
-        _many(_numpy_trajectories),
+        Peer("NumPy", _many(_numpy_trajectories)),
     ),
     Case(
         "wu_baleanu.trajectory, own orders",
         "trajectories",
         (10, 10**4, 10**5),
         _drawn(wu_baleanu.trajectory),
-        "NumPy",
-        _drawn(_numpy_own_orders),
+        Peer("NumPy", _drawn(_numpy_own_orders)),
     ),
     Case(
         "wu_baleanu.trajectory, one",
         "steps",
         (50, 10**4, 10**5),
         _long(wu_baleanu.trajectory),
-        "NumPy",
-        _long(_numpy_trajectories),
+        Peer("NumPy", _long(_numpy_trajectories), largest=10**4),
     ),
     Case(
         "wu_baleanu.feigenbaum",
@@ -141,20 +132,18 @@ CASES = [
         (100, 12_010, 120_100),
         lambda pairs: lambda: wu_baleanu.data_set(fraction=pairs / 120_100),
     ),
-    Case("wu_baleanu.train, one epoch", "(mu, nu) pairs", (100, 200, 2000), _train),
+    Case("wu_baleanu.train, one epoch", "(mu, nu) pairs", (50, 100, 1000), _train),
     Case("Regressor.predict", "trajectories", (1, 1000, 10**4), _predict),
     Case(
         "wu_baleanu.infer, length 30",
         "trajectories",
-        (1, 1000, 10**4),
+        (1, 100, 1000),
         _infer,
-        "SciPy least_squares",
-        _shooting,
-        peer_limit=1000,
+        Peer("SciPy least_squares", _shooting, largest=100),
     ),
     Case("wu_baleanu.infer, one", "steps", (50, 1000, 10**4), lambda length: _infer(1, length)),
-    Case("fpinn train, one epoch", "(mu, nu) pairs", (100, 200, 2000), _train_command),
-    Case("fpinn infer", "trajectories", (1, 1000, 10**4), _infer_command),
+    Case("fpinn train, one epoch", "(mu, nu) pairs", (100, 1000), _train_command),
+    Case("fpinn infer", "trajectories", (1, 300, 3000), _infer_command),
     Case(
         "fpinn feigenbaum",
         "values of mu",
