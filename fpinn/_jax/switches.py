@@ -6,7 +6,7 @@ far its argument is from changing a given decision, and falls through 0 where it
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
 class Switch(NamedTuple):
     decision: Array
     margin: Callable[[Array], Array]
-    result: Callable[[Array], Any] | None  # under a given decision; None for a mere kink
+    result: Callable[[Array], Array | list[Array]] | None  # under a decision; None for a kink
 
 
 def _comparison(sign: int, eqn: core.JaxprEqn, result: Array, a: Array, b: Array) -> Switch:
@@ -40,7 +40,7 @@ def _sign(eqn: core.JaxprEqn, result: Array, x: Array) -> Switch:
     )
 
 
-def _kink(eqn: core.JaxprEqn, result: Array, a: Array, b: Any = 0) -> Switch:
+def _kink(eqn: core.JaxprEqn, result: Array, a: Array, b: Array | int = 0) -> Switch:
     return Switch(a >= b, lambda held: (2 * held - 1) * (a - b), None)
 
 
@@ -167,7 +167,7 @@ def _size(x: Array) -> Array:
     return jnp.log(jnp.abs(x))
 
 
-def _power(x: Array, exponent: Any) -> Array:
+def _power(x: Array, exponent: Array | np.floating) -> Array:
     steep = jnp.arcsinh(exponent.real * _size(x))
     return jnp.select([jnp.abs(exponent) > STEEP_POWER, exponent.real < 0], [steep, _size(x)], 0)
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fpinn._jax.switches import Reading
+from fpinn._jax.watching import Varies
 from fpinn.equations.system import System
 from fpinn.kernels.kernel import PowerLaw
 from fpinn.march.estimate import Estimate
@@ -18,7 +19,17 @@ from fpinn.march.mesh import Mesh
 from fpinn.march.past import Past
 from fpinn.march.window import inside
 from fpinn.operators.quadrature import START_CHECK, radau_basis
-from fpinn.shapes import AtNodes, AtPoints, Count, Flag, PerComponent, PerPoint, Scalar, Vector
+from fpinn.shapes import (
+    Array,
+    AtNodes,
+    AtPoints,
+    Count,
+    Flag,
+    PerComponent,
+    PerPoint,
+    Scalar,
+    Vector,
+)
 
 CELLS = 32
 OVERSHOOT = 1e-6  # of the width, so that a window that should end on a switch sees it
@@ -27,7 +38,10 @@ _PATIENCE = 300  # stretches, after which only certain switches are followed
 _SHORT = 1e-3  # of the span: a longer window on which patience ran out is rejected
 _NARROWEST = 1e-40  # of the width
 _FEW_ULPS = 256  # of a time: no window could end on a switch, or resolve a spike, within them
-_MOST_TIES = 3  # neighbouring times that a product such as t / period can round to one value
+# In ulps after a switch, where a margin such as sin(t) - c may still round to one value.
+_PROBES = 2.0 ** np.arange(13)
+_SHORT_NUMBER = 0.6  # the share of a float's digits that leaves room for exact arithmetic
+_SAME_F = 1e-5  # of max |f| on the window
 _NOISE = 8  # times the defect that the window's own points showed
 
 
@@ -153,8 +167,13 @@ def audit(
     last = jax.lax.while_loop(unfinished, stretch, first)
 
     patient = (last.stretches <= _PATIENCE) | (window.width < _SHORT * jnp.ptp(path.system.t_span))
-    crossing = last.candidate and _crossing(path, last, last.candidate, band, error.u_samples)
+    crossing = last.candidate and _crossing(path, f, last, last.candidate, band, error.u_samples)
     return Audit(crossing, last.unseen, (last.found | (last.first >= reach)) & patient)
+
+
+def about_to_switch(margins: Vector, slopes: Vector, system: System) -> Array:
+    """Whether each margin is falling through 0 at the end of a window."""
+    return jnp.abs(margins) < -slopes * OVERSHOOT * jnp.ptp(system.t_span)
 
 
 def _candidate(
@@ -170,7 +189,7 @@ def _candidate(
 
 
 def _crossing(
-    path: Path, search: _Search, candidate: _Candidate, band: Vector, errors: AtNodes
+    path: Path, f: AtNodes, search: _Search, candidate: _Candidate, band: Vector, errors: AtNodes
 ) -> Crossing:
     (switch, offset, held), window, eps = candidate, path.window, jnp.finfo(band.dtype).eps
 
@@ -178,16 +197,15 @@ def _crossing(
         return path._replace(u=u).read(offset[None])[1].margins[switch, 0]
 
     at_end, change = jax.linearize(margin, path.u, window.width)
-    by_errors, slope = (
-        jax.vmap(change, (0, None))(errors, 0 * offset),
-        change(0 * path.u, 0 * offset + 1),
-    )
+    by_errors = jax.vmap(change, (0, None))(errors, 0 * offset)
+    slope = change(0 * path.u, 0 * offset + 1)
     never_left_its_band = (search.slack[switch] > 0) & (offset < OVERSHOOT * window.width)
     found, time = search.found, window.origin + (window.start + offset)
     of_state = jnp.asarray(path.system.rhs.watch.of_state)[switch]
-    if not path.system.rhs.watch.of_state.all():
-        time = jnp.where(of_state, time, _last_tie(path, switch, time))
-        found &= of_state | (time < window.end)  # else the segment ends on it already
+    if (path.system.rhs.watch.moved_by == Varies.WITH_ROUNDED_TIME).any():
+        begun = time <= window.origin + window.start
+        time = jnp.where(of_state | begun, time, _past_its_rounding(path, f, time))
+    found &= of_state | (time < window.end)  # else the segment ends on it already
     return Crossing(
         offset=jnp.where(found, offset, np.inf),
         time=time,
@@ -199,23 +217,37 @@ def _crossing(
     )
 
 
-def _last_tie(path: Path, switch: Count, time: Scalar) -> Scalar:
-    """The last of the few times, from this one on, that lie on the switch or on another.
+def _past_its_rounding(path: Path, f: AtNodes, time: Scalar) -> Scalar:
+    """The last time that a user may take for that of the switches at this one.
 
-    Below order 1, one ulp after a jump shows in u. Whichever of these times the user takes for that
-    of the switch must therefore not lie after the segment's end.
+    Below order 1, one ulp after a jump shows in u. A margin such as sin(t) - c is rounded, and so
+    is the user's formula for its zero, which must not lie after the segment's end.
     """
-    times = [jnp.nextafter(time, -np.inf), time]
-    for _ in range(_MOST_TIES):
-        times.append(jnp.nextafter(times[-1], np.inf))
-    t, inputs = jnp.stack(times), path(jnp.zeros(1))[1][:, 0]
-    f, reading = jax.vmap(path.system.rhs.read, (0, None))(t, inputs)
-    margins = reading.margins
-    on_it = (margins == 0).at[:, switch].set(margins[:, switch] == margins[1, switch])
-    on_any = (on_it & ~on_it[-1] & ~path.system.rhs.watch.of_state).any(axis=1)
-    last = jnp.maximum((on_any * np.arange(len(t))).max(), 1)
+    rhs, inputs = path.system.rhs, path(jnp.zeros(1))[1][:, 0]
+    offsets = (jnp.nextafter(time, np.inf) - time) * _PROBES[:]
+    (probed, reading), (_, slopes) = jax.jvp(
+        lambda time: jax.vmap(rhs.read, (0, None))(time + offsets, inputs),
+        (time,),
+        (jnp.ones_like(time),),
+    )
+    # 48 / 24 is not rounded, and nor is the time that its user writes.
+    exact = _is_short(time, ulps=0) & _is_short(1 / slopes.margins[0], ulps=4)
+    switches = jnp.abs(reading.decisions - reading.held)[2] > 0
+    switches &= (rhs.watch.moved_by == Varies.WITH_ROUNDED_TIME) & ~exact
+    # Twice as far as it takes each of their margins to change.
+    changed = (~switches | (reading.margins != reading.margins[0])).all(axis=1)
+    last = jnp.minimum(jnp.maximum(changed.argmax(), 1) + 1, len(offsets) - 1)
     # A switch that cannot be held, as in a loop, would then jump inside the window.
-    return jnp.where(jnp.allclose(f[0], f[last], atol=0), t[last], time)
+    before = rhs(jnp.nextafter(time, -np.inf), inputs)
+    is_held = jnp.allclose(probed[last], before, _SAME_F, _SAME_F * jnp.abs(f).max(axis=1))
+    return jnp.where(switches.any() & is_held, time + offsets[last], time)
+
+
+def _is_short(x: Array, ulps: int) -> Array:
+    """Whether a number has few binary digits, give or take its rounding."""
+    limits = jnp.finfo(x.dtype)
+    short = jax.lax.reduce_precision(x, limits.nexp, int(_SHORT_NUMBER * limits.nmant))
+    return jnp.abs(x - short) <= ulps * limits.eps * jnp.abs(x)
 
 
 def _switched(reading: Reading, slack: AtPoints) -> AtPoints:

@@ -20,16 +20,35 @@ def decay(t, u):
     return -0.2 * u
 
 
-def test_a_ten_minute_infusion_in_a_month(method):
+def test_a_ten_minute_infusion_in_a_month():
     problem = Problem(lambda t, u: -0.1 * u + 600 * ((t > 50) & (t < 50 + 1 / 6)), 1.0, 0.8, 720)
-    assert fpinn.solve(problem, method)(60.0) == pytest.approx(24.99089101451, abs=1e-7)
+    assert fpinn.solve(problem)(60.0) == pytest.approx(24.99089101451, abs=1e-7)
 
 
-@pytest.mark.parametrize("kind", switch_problems.KINDS, ids=lambda kind: kind.__name__)
-def test_random_undeclared_switches(kind, assert_kept):
+def side_by_side(parts):
+    """Scalar problems on one span as the components of a system, which compiles once for all."""
+    problems = [part.problem for part in parts]
+
+    def rhs(t, u):
+        return jnp.array([own.evaluate(t, x) for own, x in zip(problems, u, strict=True)])
+
+    u0, orders = np.transpose([(own.u0, own.order) for own in problems])
+    problem = Problem(rhs, u0, orders, problems[0].t_span)
+    return Known(problem, lambda t: np.transpose([part.exact(t) for part in parts]))
+
+
+@pytest.mark.parametrize("kinds", ["schedule table spike", "band threshold"])
+def test_random_undeclared_switches(kinds, assert_kept):
     for seed in range(3):
-        known = kind(np.random.default_rng(seed), 64.0)
+        makers = (getattr(switch_problems, kind) for kind in kinds.split())
+        known = side_by_side([make(np.random.default_rng(seed), 64.0) for make in makers])
         assert_kept(known, fpinn.solve(known.problem, METHOD), reference_error=1e-11)
+
+
+def test_random_pulses(assert_kept):
+    pulses = [switch_problems.pulse(np.random.default_rng(seed), 64.0) for seed in range(3)]
+    known = side_by_side(pulses)
+    assert_kept(known, fpinn.solve(known.problem, METHOD), reference_error=1e-11)
 
 
 def test_every_spelling_of_a_narrow_pulse_is_found():
@@ -67,6 +86,15 @@ def test_every_spelling_of_a_narrow_pulse_is_found():
     np.testing.assert_allclose(solution(1.0), 2, atol=1e-8)
 
 
+def doublings(x, target, tolerance):
+    """How many take x to the target, or else 5. Only the exit test reads the iterate."""
+
+    def misses(state):
+        return (state[0] < 5) & (jnp.abs(state[1] - target) > tolerance)
+
+    return lax.while_loop(misses, lambda state: (state[0] + 1, 2 * state[1]), (0, x))[0]
+
+
 def test_pulses_in_while_loops_are_found_and_their_margins_have_gradients():
     width, order = 2.0**-20, 0.6
 
@@ -79,9 +107,9 @@ def test_pulses_in_while_loops_are_found_and_their_margins_have_gradients():
             return since - 0.25, total + ((since - 0.125) ** 2 < (width / 2) ** 2)
 
         doses = lax.while_loop(lambda state: state[0] > 0, dose, (t - 0.5, 0.0))[1]
-        return (passed % 2 + doses) / width
+        return (passed % 2 + doses + (doublings(t, 3.5, 4 * width) == 3)) / width
 
-    starts = np.array([0.0625, 0.3125, 0.625 - width / 2, 0.875 - width / 2])
+    starts = np.r_[0.0625, 0.3125, np.array([0.4375, 0.625, 0.875]) - width / 2]
     rises = (1 - starts) ** order - (1 - starts - width) ** order
     problem = Problem(rhs, 0.0, order, params=0.0625)
     exact = rises.sum() / width / math.gamma(order + 1)
@@ -110,40 +138,62 @@ def test_a_loop_shows_its_band_in_u_and_its_spike_but_not_its_rounding():
             return 1, jnp.array([1 - slower, jnp.exp(-(((t - 0.7) / 1e-6) ** 2)) / 1e-6])
 
         rates = lax.while_loop(lambda state: state[0] < 1, add, (0, jnp.zeros(2)))[1]
-        return jnp.append(rates, square_root(1 + t))
+        return jnp.r_[rates, square_root(1 + u[4]), 100 * (doublings(u[4], 4.4, 8e-6) == 3), 1]
 
-    solution = fpinn.solve(Problem(rhs, [0.1, 1, 0], 1.0), METHOD, rtol=1e-6)
-    exact = 1.1 - 99e-5, 1 + math.sqrt(math.pi), (2**1.5 - 1) / 1.5
+    solution = fpinn.solve(Problem(rhs, [0.1, 1, 0, 1, 0], 1.0), METHOD, rtol=1e-6)
+    exact = 1.1 - 99e-5, 1 + math.sqrt(math.pi), (2**1.5 - 1) / 1.5, 1 + 2e-4, 1
     np.testing.assert_allclose(solution(1.0), exact, rtol=1e-6)
     assert solution.windows < 300
 
 
-def test_the_rates_follow_the_ranks_of_the_state(assert_kept):
-    """Two components tie throughout, and the third overtakes both."""
+def test_ranks_of_the_state_and_a_branch_that_is_undefined_past_its_switch(assert_kept):
+    """Two components tie throughout, and the third overtakes both. The fourth runs dry."""
 
     def rhs(t, u):
-        return (
-            jnp.array([1, 1, 2]) + (jnp.argsort(u)[2] == 2) * jnp.array([0, 0, 1]) + 0 * jnp.sort(u)
-        )
+        leads = jnp.argsort(u[:3])[2] == 2
+        rates = jnp.array([1, 1, 2 + leads]) + 0 * jnp.sort(u[:3])
+        return jnp.append(rates, -jnp.where(u[3] > 0, jnp.sqrt(u[3]), 0))
 
     def exact(t):
-        return np.c_[1 + t, 1 + t, 0.5 + 2 * t + np.maximum(t - 0.5, 0)]
+        overtaking = 0.5 + 2 * t + np.maximum(t - 0.5, 0)
+        return np.c_[1 + t, 1 + t, overtaking, np.maximum(1 - t / 2, 0) ** 2]
 
-    problem = Problem(rhs, [1, 1, 0.5], 1.0)
+    problem = Problem(rhs, [1, 1, 0.5, 1], 1.0, 3)
     assert_kept(Known(problem, exact), fpinn.solve(problem, METHOD))
 
 
-@pytest.mark.parametrize("period", [0.1, 0.7, 1 / 3, 0.0137])
-def test_the_value_at_a_switch_is_that_before_it(period):
-    def rhs(t, u):
-        return 1.0 * jnp.array([t % period < period / 4, jnp.floor(t / period) % 2 == 0])
+@pytest.mark.parametrize("spelling", range(5))
+@pytest.mark.parametrize("period", [0.1, 0.7, 1 / 3, 0.0137, 24.0])
+def test_the_value_at_a_switch_is_that_before_it(period, spelling):
+    share, delay, speed = 0.3, 0.37 * period, 2 * np.pi / period
+    k, angle = np.arange(12), np.arcsin(0.99)
+    edges = [
+        (k * period, k * period + share * period),
+        (k[::2] * period, k[1::2] * period),
+        (k * period, (k + share) * period),
+        (delay + k * period, delay + k * period + share * period),
+        ((angle + 2 * np.pi * k) / speed, (np.pi - angle + 2 * np.pi * k) / speed),
+    ][spelling]
+    # The other spellings are read at a time that stands still.
+    chosen = np.eye(5)[spelling]
 
-    starts = period * np.arange(12)
-    edges = np.sort(np.r_[starts, starts + period / 4])
-    solution = fpinn.solve(Problem(rhs, [0, 0], 0.3, 11.5 * period), METHOD)
-    for found, jumps in zip(solution(edges).T, (edges, starts), strict=True):
-        exact = np.maximum(edges[:, None] - jumps, 0) ** 0.3 @ (-1) ** np.arange(len(jumps))
-        np.testing.assert_allclose(found, exact / math.gamma(1.3), atol=1e-8)
+    def rhs(t, u):
+        t = jnp.where(chosen == 1, t, 0.9 * period)
+        on = [
+            t[0] % period < share * period,
+            jnp.floor(t[1] / period) % 2 == 0,
+            (t[2] / period) % 1 < share,
+            (t[3] - delay) % period < share * period,
+            jnp.sin(speed * t[4]) > 0.99,
+        ]
+        return chosen @ jnp.array(on)
+
+    solution = fpinn.solve(Problem(rhs, 0.0, 0.3, 11.8 * period), METHOD)
+    jumps = np.ravel(edges, order="F")
+    # Where nothing is rounded, the switch acts at once.
+    t = np.r_[jumps, jumps + 1e-12] if (period, spelling) == (24, 1) else jumps
+    exact = np.maximum(t[:, None] - jumps, 0) ** 0.3 @ (-1) ** np.arange(len(jumps))
+    np.testing.assert_allclose(solution(t), exact / math.gamma(1.3), atol=1e-8)
 
 
 def test_a_band_in_u_on_a_fixed_mesh_and_in_a_sweep():
@@ -279,12 +329,6 @@ def test_a_hundred_crossings_of_a_relay_keep_their_digits():
     problem = Problem(lambda t, u: jnp.array([u[1], -jnp.sign(u[0])]), [0.5, 0.0], 1.0, 200)
     solution = fpinn.solve(problem, METHOD)
     np.testing.assert_allclose(solution(200.0), problem.u0, atol=1e-10)
-
-
-def test_a_branch_that_is_undefined_past_its_switch(assert_kept):
-    problem = Problem(lambda t, u: -jnp.where(u > 0, jnp.sqrt(u), 0), 1.0, 1.0, 3)
-    known = Known(problem, lambda t: np.maximum(1 - t / 2, 0) ** 2)
-    assert_kept(known, fpinn.solve(problem, METHOD))
 
 
 def test_a_tempered_dose_fades_as_u0_does():
