@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import legendre
+from numpy.typing import ArrayLike
 
 from fpinn._jax.compiled import quick_to_compile
 from fpinn._jax.parallel import on_each_device
 from fpinn.checks import finite_array, whole_number
 from fpinn.dynamics.escape import Outcome
-from fpinn.dynamics.orbits import Orbit, follow, over_sets, why_it_stopped
+from fpinn.dynamics.orbits import Orbit, follow, why_it_stopped
 from fpinn.dynamics.sets import INDEX, Rows, Sets, numbers_of, recurrence_at
 from fpinn.dynamics.span import LOOKAHEAD, checked_steps, local_tolerance, transient_share
 from fpinn.equations.problem import Problem
@@ -26,6 +27,7 @@ from fpinn.operators.quadrature import legendre_series
 from fpinn.shapes import Array, Vector
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_VALUES = 10**9
@@ -58,7 +60,7 @@ class Bifurcation:
     failed: np.ndarray
     _label: str = field(repr=False)
 
-    def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Figure:
+    def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Figure:
         """Draw the diagram, shaded where orbits are missing. See `Solution.plot`."""
         from fpinn.plots.dynamics import plot_diagram
 
@@ -80,9 +82,9 @@ def bifurcation(
     steps: int | None = None,
     transient: float | None = None,
     keep: int = _KEEP,
-    period: Any = None,
+    period: ArrayLike | None = None,
     rtol: float = 1e-4,
-    atol: Any = 0.0,
+    atol: ArrayLike = 0.0,
     **values: Any,
 ) -> Bifurcation:
     """Follow an orbit for each value of a parameter, and keep where it ends up.
@@ -145,12 +147,14 @@ def last_values(sets: Sets, steps: int, keep: int, component: int = 0) -> tuple[
     chunk = int(np.clip(_VALUES_IN_CHUNK // (steps * len(recurrence.u0)), 1, CACHED_ROWS))
     compiled = quick_to_compile(_last_values, "steps", "keep", "component")
     iterated = partial(compiled, steps, keep, component, recurrence)
-    kept, outcome = over_sets(sets, iterated, chunk, "Iterating")
+    kept, outcome = sets.mapped(iterated, chunk, "Iterating")
     missing = outcome.escaped | (outcome.status != Status.SOLVED)
     return np.where(missing[:, None], np.nan, kept), outcome
 
 
-def _last_values(steps: int, keep: int, component: int, recurrence: Recurrence, rows: Rows) -> Any:
+def _last_values(
+    steps: int, keep: int, component: int, recurrence: Recurrence, rows: Rows
+) -> tuple[Array, Outcome]:
     def of_rows(recurrence: Recurrence, rows: Rows) -> tuple[Array, Outcome]:
         count, length = len(rows[INDEX]), steps + LOOKAHEAD
         order = rows["order"].reshape(count, -1) if "order" in rows else recurrence.order[None]
@@ -169,7 +173,7 @@ def _last_values(steps: int, keep: int, component: int, recurrence: Recurrence, 
     return on_each_device(of_rows, recurrence, rows)
 
 
-def _periods(sets: Sets, period: Any) -> Vector | None:
+def _periods(sets: Sets, period: ArrayLike | None) -> Vector | None:
     if period is None:
         return None
     assert isinstance(sets.subject, Problem)
@@ -196,9 +200,8 @@ def _late_values(
             found = curve.maxima(curve.place_of(since))
         else:
             period = periods[orbit.set_index]
-            t = first + period * (
-                np.floor((last - first) / period + _ON_TIME) - np.arange(keep)[::-1]
-            )
+            count = np.floor((last - first) / period + _ON_TIME)
+            t = first + period * (count - np.arange(keep)[::-1])
             found = curve(curve.place_of(t[t >= min(since, t[-1])]))
     found = found[-keep:]
     return np.r_[found, np.full(keep - len(found), np.nan)], orbit.outcome
@@ -229,9 +232,8 @@ class _Curve:
         last_terms = np.abs(self.series[first_window:, -2:]).sum(axis=1).max()
         prominence = _PROMINENCE * (last_terms + rounding)
         x = np.arange(_SAMPLES) / _SAMPLES
-        sampled = (
-            self.series[first_window:] @ legendre.legvander(2 * x - 1, self.series.shape[1] - 1).T
-        )
+        basis = legendre.legvander(2 * x - 1, self.series.shape[1] - 1)
+        sampled = self.series[first_window:] @ basis.T
         places = first_window + find_peaks(sampled.ravel(), prominence=prominence)[0] / _SAMPLES
         places = places[places >= first]
         if not places.size:

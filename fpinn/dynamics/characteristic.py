@@ -30,14 +30,15 @@ Matrices = Complex[np.ndarray, "points components components"]
 
 TILT = 1e-10  # the angle from the imaginary axis within which a root is on it
 _FARTHEST = 5000.0  # |log s|, which is enough for orders down to 0.01
-_SPACING = 0.04  # of the first points, in asinh(log |s| / 10)
+# The first points are evenly spaced in log |s| within this range, and ever wider beyond it.
+_EVEN_RANGE, _SPACING, _ARC_POINTS = 10, 0.04, 24
 _LARGEST_LOG = 300  # of any power, so that products do not overflow
 _LAPLACE_RANGE, _DENSITY_RANGE = 69, 40  # of |log s|, within which these are evaluated
 _LARGEST_GAIN, _GAIN_AT_A_ZERO = 1e30, 1e8  # of K J: the second passes a root at 0 by
 _TURN = 0.5  # the most that any factor of the determinant, or a lag's phase, changes in one step
 _FELT = 0.9, 0.99  # gains of the lags: below 1 they cannot move a root across, and are faded out
 _FIRST_PHASE = 300  # of the longest lag; a growing mode is usually found within it
-_MOST_HALVINGS, _MOST_ENTRIES = 60, 2_000_000
+_MOST_HALVINGS, _MOST_ENTRIES, _FEW_POINTS = 60, 2_000_000, 2000
 _ROUNDING = 1e-15
 
 
@@ -71,9 +72,8 @@ class Characteristic(NamedTuple):
 
     def grows(self, angle: float) -> bool:
         """Whether there is a root with |arg s| < angle."""
-        nearby = (
-            [np.log(_FIRST_PHASE / self.lags.max())] if self.lags.any() and not self.is_map else []
-        )
+        is_delayed = self.lags.any() and not self.is_map
+        nearby = [np.log(_FIRST_PHASE / self.lags.max())] if is_delayed else []
         if any(self._roots(angle, reach) for reach in [*nearby, _FARTHEST]):
             return True
         at_once = np.linalg.eigvals(
@@ -97,10 +97,9 @@ class Characteristic(NamedTuple):
 
     def _path(self, angle: float, reach: float) -> tuple[LogS, PerPoint]:
         """Points from near 0 out along the ray and back to the real axis, and each step's turn."""
-        radii = 10 * np.sinh(
-            np.arange(np.arcsinh(-_FARTHEST / 10), np.arcsinh(reach / 10), _SPACING)
-        )
-        arc = 1j * np.linspace(0, angle, 24)
+        first, last = np.arcsinh(np.array([-_FARTHEST, reach]) / _EVEN_RANGE)
+        radii = _EVEN_RANGE * np.sinh(np.arange(first, last, _SPACING))
+        arc = 1j * np.linspace(0, angle, _ARC_POINTS)
         log_s = np.r_[radii[0] + arc[:-1], radii + arc[-1], reach + arc[::-1]]
         matrices, felt = self._matrices(log_s)
         turns = np.full(len(log_s) - 1, np.nan)
@@ -116,9 +115,7 @@ class Characteristic(NamedTuple):
             turns[todo] = np.where(long, np.nan, np.angle(factors).sum(axis=1))
             if not (todo := todo[long]).size:
                 break
-            if len(log_s) * max(matrices[0].size, 16) > _MOST_ENTRIES * (
-                1 + matrices[0].size / 1000
-            ):
+            if len(log_s) > _most_points(matrices[0].size):
                 raise Undecided(
                     "The delay is felt at too many frequencies to count the growing modes. "
                     "Shorten it, or raise the order."
@@ -184,6 +181,11 @@ def of_kernel(kernel: Kernel, order: PerComponent) -> Transform:
     if isinstance(kernel, Distributed):
         return partial(_distributed, np.asarray(_density_rule(kernel.weight)))
     return partial(_power, order)
+
+
+def _most_points(entries: int) -> float:
+    """On a path, for matrices of so many entries. Large ones still get a few thousand."""
+    return _MOST_ENTRIES / max(entries, 16) + _FEW_POINTS
 
 
 def _exp(z: Array, most: float = _LARGEST_LOG) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -12,7 +13,15 @@ from jaxtyping import Float
 from fpinn._jax.compiled import quick_to_compile
 from fpinn._jax.lapack import one_by_one
 from fpinn._jax.parallel import row_by_row
-from fpinn.dynamics.sets import Row, Rows, own_numbers, recurrence_at
+from fpinn.dynamics.sets import (
+    Row,
+    Rows,
+    Sets,
+    compiled_form,
+    own_numbers,
+    recurrence_at,
+    rows_per_chunk,
+)
 from fpinn.equations.system import Definition, System
 from fpinn.kernels import Laplace, Tempered
 from fpinn.maps.iteration import Window
@@ -21,12 +30,14 @@ from fpinn.shapes import Array, Count, Flag, PerComponent, Scalar, Vector
 
 Jacobians = Float[Array, "taps components components"]  # in u, and in its value at each lag
 
-NEAR = " near"  # the key of the first guess in a row, which no parameter can have
+_NEAR = " near"  # the key of the first guess in a row, which no parameter can have
+_ENTRIES_IN_CHUNK = 2**14  # of the Jacobians
 _MOST_STEPS = 200  # at a multiple root, Newton's method only gains a fixed share in each
-_STRIDES = 0.5 ** np.arange(24)
+_STRIDES = 0.5 ** np.arange(24)  # shares of Newton's step, of which the longest that helps is taken
 _SETTLED, _CLOSE = 1e-14, 1e-7  # relative steps: to stop at, and to accept if rounding stalls it
-_RESIDUAL = 1e-9
+_RESIDUAL = 1e-9  # of the terms that cancel in it
 _NUDGE = 2e-8  # relative: about the error of a double root
+_BESIDE = np.array([1, -1, 1 / 16, -1 / 16])  # nudges: far on both sides, then close
 _KINK = 1e-6  # the least relative jump of the Jacobian that counts
 _TIMES = (np.arange(1, 258) * (5**0.5 - 1) / 2) % 1  # shares of the span that fit no period
 _SLOWEST = np.array([1e-100, 1e-200], complex)  # frequencies at which a transform has its limit
@@ -40,6 +51,10 @@ class Equilibrium(NamedTuple):
     found: Flag
     forced: Flag  # the right-hand side or its Jacobian changes with time there
     smooth: Flag
+
+    def row(self, index: int) -> Self:
+        """One of a batch."""
+        return type(self)(*(field[index] for field in self))
 
 
 class _Balance(NamedTuple):
@@ -69,14 +84,11 @@ class _Balance(NamedTuple):
             leak = kernel.tempering**system.order
         elif isinstance(kernel, Laplace):
             slow, slower = kernel.transform(_SLOWEST[:]).real
-            leak, anchor = (
-                jnp.where(jnp.isclose(slow / slower, 1), 1 / slower, 0),
-                system.initial[0],
-            )
+            leak = jnp.where(jnp.isclose(slow / slower, 1), 1 / slower, 0)
+            anchor = system.initial[0]
         idle = 0.0
-        if (
-            rhs.chain is not None
-        ):  # a traced chain is padded with links, which must not look neutral
+        # A traced chain is padded with links, which must not look neutral.
+        if rhs.chain is not None:
             idle = (rhs.chain.levels[:-1] == rhs.chain.levels[-1]).repeat(rhs.width)
 
         def rate(t: Scalar, window: Window) -> PerComponent:
@@ -96,9 +108,12 @@ class _Balance(NamedTuple):
         return jacobians.sum(axis=0) - self.leak * jnp.eye(jacobians.shape[1])
 
 
-def equilibria(subject: Definition | Recurrence, rows: Rows) -> Equilibrium:
-    """One for each row, from its guess under `NEAR`."""
-    return quick_to_compile(_equilibria)(subject, rows)
+def equilibria_near(sets: Sets, guesses: Float[np.ndarray, "sets components"]) -> Equilibrium:
+    """One for each set. A guess may leave out the hidden components of a multi-term equation."""
+    own = guesses[:, : np.size(sets.subject.u0) * (1 + np.iscomplexobj(sets.subject.u0))]
+    search = partial(quick_to_compile(_equilibria), compiled_form(sets.subject))
+    chunk = rows_per_chunk(_ENTRIES_IN_CHUNK / own.shape[1] ** 2)
+    return sets._replace(rows=sets.rows | {_NEAR: own}).mapped(search, chunk, "Finding equilibria")
 
 
 def _equilibria(subject: Definition | Recurrence, rows: Rows) -> Equilibrium:
@@ -106,7 +121,7 @@ def _equilibria(subject: Definition | Recurrence, rows: Rows) -> Equilibrium:
 
 
 def _equilibrium(subject: Definition | Recurrence, row: Row) -> Equilibrium:
-    near = row[NEAR]
+    near = row[_NEAR]
     if isinstance(subject, Recurrence):
         recurrence = recurrence_at(subject, row)
         balance, order = _Balance.of_map(recurrence), recurrence.order
@@ -128,16 +143,9 @@ def _equilibrium(subject: Definition | Recurrence, row: Row) -> Equilibrium:
         turned = jnp.abs(balance.jacobians(u, other) - jacobians) > _RESIDUAL * jnp.abs(jacobians)
         return moved.any() | turned.any()
 
-    # A smooth Jacobian changes in proportion to the distance, and at a kink it does not.
     nudge = scale * (_NUDGE + 10 * step) * (1 + np.sin(np.arange(len(u))) / 2)
-    beside = jax.vmap(lambda share: balance.jacobians(u + share * nudge, t))(
-        jnp.array([1, -1, 1 / 16, -1 / 16])
-    )
+    beside = jax.vmap(lambda share: balance.jacobians(u + share * nudge, t))(_BESIDE[:])
     beside = jnp.where(jnp.isnan(beside), jacobians, beside)  # beyond the edge of its domain
-    far, close = (jnp.abs(beside[i] - beside[i + 1]) * scale for i in (0, 2))
-    jumps = (close > far / 2) & (
-        close > _KINK * (jnp.abs(jacobians) * scale).max(axis=(0, 2))[:, None]
-    )
     return Equilibrium(
         u,
         order,
@@ -145,8 +153,15 @@ def _equilibrium(subject: Definition | Recurrence, row: Row) -> Equilibrium:
         jax.vmap(balance.slope)(jnp.stack([jacobians, beside[0], beside[1]])),
         found=(step <= _CLOSE) & (jnp.abs(residual) <= allowed).all(),
         forced=jax.lax.map(differs, balance.times).any(),
-        smooth=jnp.isfinite(jacobians).all() & jnp.isfinite(beside).all() & ~jumps.any(),
+        smooth=_is_smooth(jacobians * scale, beside * scale),
     )
+
+
+def _is_smooth(jacobians: Jacobians, beside: Array) -> Flag:
+    """A smooth Jacobian changes in proportion to the distance, and at a kink it does not."""
+    far, close = jnp.abs(beside[0::2] - beside[1::2])
+    jumps = (close > far / 2) & (close > _KINK * jnp.abs(jacobians).max(axis=(0, 2))[:, None])
+    return jnp.isfinite(jacobians).all() & jnp.isfinite(beside).all() & ~jumps.any()
 
 
 def _newton(balance: _Balance, near: PerComponent, t: Scalar) -> tuple[PerComponent, Scalar]:

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fpinn.dynamics.characteristic import TILT, Characteristic, Undecided, of_kernel, of_map
-from fpinn.dynamics.equilibria import NEAR, Equilibrium, equilibria
-from fpinn.dynamics.sets import INDEX, Row, compiled_form, numbers_of
+from fpinn.dynamics.equilibria import Equilibrium, equilibria_near
+from fpinn.dynamics.sets import Row, Sets, numbers_of
 from fpinn.equations.problem import Problem
 from fpinn.kernels import Caputo, Psi
 from fpinn.maps.map import Map
@@ -27,7 +27,9 @@ _NOT_SMOOTH = (
 MAX_COUNTED = 64  # components, where roots are counted: each point then takes an eigenproblem
 _HIGHEST_ORDER = 2.0  # beyond which nothing is stable
 _ORDER_STEP = 0.02  # of the search for a turn
-_HALVINGS = 36
+TANGENT_SHARE = 1e-4  # of a way: a first step, which shows the direction of a branch
+_LONGEST_STRIDE, _SHORTEST_STRIDE = 2.0**-3, 2.0**-35  # and the later ones
+_STEEPEST_APPROACH = 0.25  # the share of its least eigenvalue that a step must leave
 _ZERO = 1e-14  # of the largest eigenvalue
 
 
@@ -65,7 +67,6 @@ class Judged(NamedTuple):
         subject, jacobians = self.subject, self.equilibrium.jacobians
         if isinstance(subject, Map):
             transform, lags = of_map(self.equilibrium.order), subject.delays
-
         else:
             system = subject.definition.system(self.row)
             transform, lags = of_kernel(system.kernel, self.equilibrium.order), system.lags
@@ -95,44 +96,48 @@ class Judged(NamedTuple):
         for top in tops[np.argsort(np.abs(tops - order.max()), kind="stable")]:
             side = bool(top > order.max())
             before, neighbour = last[side]
-            judged = neighbour.at(row_at(top))
+            judged = neighbour._at(row_at(top), neighbour.equilibrium.u)
             if judged.verdict == UNKNOWN and not (stable and judged.doubt == NOT_FOUND):
                 doubtful = True
             elif (judged.verdict == STABLE) != stable:
                 start, ends = (neighbour, (before, top)) if stable else (judged, (top, before))
-                share = start._turn(lambda share: row_at(np.interp(share, [0, 1], ends)))  # noqa: B023
-                return row_at(np.interp(share, [0, 1], ends))["order"].ravel()
+                share = start.turn(lambda share: row_at(np.interp(share, [0, 1], ends)))  # noqa: B023
+                return row_at(np.interp(share or 1, [0, 1], ends))["order"].ravel()
             else:
                 last[side] = top, judged
         return np.full(order.shape, np.nan if doubtful else np.inf if stable else 0.0)
 
-    def share_to(self, other: Row) -> float | None:
-        """How far towards `other` this stable equilibrium stays so, or None if all the way."""
-        share = self._turn(
-            lambda share: {
-                name: own + share * (other[name] - own) for name, own in self.row.items()
-            }
-        )
-        return None if share > 1 - 2.0**-_HALVINGS and self.at(other).verdict == STABLE else share
+    def turn(self, row_at: Callable[[float], Row]) -> float | None:
+        """The share of a way at which this stable equilibrium stops being so, if it does.
 
-    def at(self, row: Row) -> Self:
-        """The verdict on the equilibrium that continues this one, with other numbers."""
-        near = self.equilibrium.u[
-            : np.size(self.subject.u0) * (1 + np.iscomplexobj(self.subject.u0))
-        ]
-        rows = {
-            name: np.asarray(value)[None] for name, value in (row | {NEAR: near, INDEX: 0}).items()
-        }
-        found = equilibria(compiled_form(self.subject), rows)
-        return self.of(self.subject, row, Equilibrium(*(np.asarray(field)[0] for field in found)))
+        Each step starts along the last one, so that it keeps to its branch where another crosses.
+        Right at the crossing Newton's method could take either, so steps approach it gradually.
+        """
+        stable, reached, slope = self, 0.0, np.zeros_like(self.equilibrium.u)
+        stride, passed = TANGENT_SHARE, False
+        while stride > _SHORTEST_STRIDE:
+            share, u = min(reached + stride, 1), stable.equilibrium.u
+            judged = self._at(row_at(share), u + slope * (share - reached))
+            if judged.verdict != STABLE or judged._least < _STEEPEST_APPROACH * stable._least:
+                stride, passed = stride / 2, False
+            elif share == 1:
+                return None
+            else:
+                stride = min(stride * (1 + passed), _LONGEST_STRIDE) if reached else _LONGEST_STRIDE
+                slope = (judged.equilibrium.u - u) / (share - reached)
+                stable, reached, passed = judged, share, True
+        return reached + stride
 
-    def _turn(self, row_at: Callable[[float], Row]) -> float:
-        """By bisection, the share of the way from here at which stability is lost."""
-        stable, reached = self, 0.0
-        for stride in 0.5 ** np.arange(1, _HALVINGS + 1):
-            if (judged := stable.at(row_at(reached + stride))).verdict == STABLE:
-                stable, reached = judged, reached + stride
-        return reached + stride / 2
+    def _at(self, row: Row, near: PerComponent) -> Self:
+        """The verdict on an equilibrium with other numbers."""
+        rows = {name: np.asarray(value)[None] for name, value in row.items()}
+        found = equilibria_near(Sets(self.subject, rows, "set", np.zeros(1)), near[None])
+        return self.of(self.subject, row, found.row(0))
+
+    @property
+    def _least(self) -> float:
+        """The size of the least eigenvalue, which is 0 where branches meet."""
+        return np.abs(np.linalg.eigvals(self.equilibrium.nudged[0])).min()
 
     @property
     def _has_one_angle(self) -> bool:

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from fpinn._jax.compiled import quick_to_compile
 from fpinn._jax.parallel import row_by_row
 from fpinn.checks import require_float64, whole_number
 from fpinn.dynamics.escape import Outcome
 from fpinn.dynamics.map_tangents import log_stretches
-from fpinn.dynamics.orbits import Orbit, follow, over_sets, why_it_stopped
-from fpinn.dynamics.sets import Row, Rows, Sets, recurrence_at
+from fpinn.dynamics.orbits import Orbit, follow, why_it_stopped
+from fpinn.dynamics.rates import Memories, Rates
+from fpinn.dynamics.sets import Row, Rows, Sets, recurrence_at, rows_per_chunk
 from fpinn.dynamics.span import checked_steps, local_tolerance, transient_share
 from fpinn.dynamics.tangents import follows_jumps, has_memory, initial_values
 from fpinn.dynamics.volumes import is_whole
@@ -28,6 +30,7 @@ from fpinn.maps.map import Map, Recurrence
 from fpinn.shapes import Array, Vector
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_COUNT = 500
@@ -35,14 +38,11 @@ _STEPS, _STEPS_IN_A_BATCH = 100_000, 10_000  # which give an exponent to about 0
 _STEPS_OF_A_LARGE_MAP, _LEAST_STEPS = 1000, 50
 _USUAL_WORK, _MOST_WORK = 1e10, 2e13  # products: seconds, and hours
 _MODES, _WORK_OF_AN_ORBIT = 80, 20  # about, for each component
-_MOST_VALUES = 2e8
+_MOST_VALUES = 2e8  # of an orbit, which is held whole
 _USUAL_COUNT = 16  # of a map with a long delay
-_TRANSIENT = 0.2
-_SAMPLES = 1025
-_BLOCKS = 16
+_TRANSIENT = 0.2  # of the orbit
+_SAMPLES = 1025  # of the log stretches, at even times
 _STEADY = 1e-3  # the relative error of an exponent that an overflow leaves no doubt about
-_STEEPEST_DECAY, _STEEPEST_GROWTH = 4, 2  # powers of t; orbits on cycles shear apart like t
-_UNSTEADY = 0.02  # relative: a change whose rate varies less is exponential
 _VALUES_IN_CHUNK = 2**21
 
 
@@ -52,7 +52,8 @@ class Lyapunov:
 
     Attributes:
         exponents: Largest first. One is -inf if a map collapses that direction altogether.
-        stderr: Their standard errors, from the scatter between parts of the orbit.
+        stderr: Their standard errors, from the scatter between parts of the orbit, and from how
+            far a rate that has not settled may still move.
         algebraic: Whether a decay or growth is no faster than a power of t over this span. Its
             exponent would tend to 0, or to minus the tempering, and `stderr` covers the distance.
         escaped: Whether the orbit leaves for infinity.
@@ -65,7 +66,7 @@ class Lyapunov:
     _sets: Sets = field(repr=False)
     _course: tuple[np.ndarray, np.ndarray] = field(repr=False)
 
-    def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Figure:
+    def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Figure:
         """Plot the estimates against the length of the orbit, or a batch against its values."""
         from fpinn.plots.dynamics import plot_convergence, plot_exponents
 
@@ -106,7 +107,7 @@ def lyapunov(
     steps: int | None = None,
     transient: float | None = None,
     rtol: float = 1e-6,
-    atol: Any = 0.0,
+    atol: ArrayLike = 0.0,
     **values: Any,
 ) -> Lyapunov:
     """The rates at which nearby orbits separate, with the memory of each kept whole.
@@ -133,34 +134,39 @@ def lyapunov(
     share = transient_share(sets, steps, transient, _TRANSIENT)
     if isinstance(sets.subject, Map):
         recurrence, size = sets.subject.recurrence, max(count, np.size(sets.subject.u0))
-        chunk = 1 << int(np.clip(np.log2(_VALUES_IN_CHUNK / steps / size), 0, 6))
+        chunk = rows_per_chunk(_VALUES_IN_CHUNK / steps / size)
         iterated = partial(quick_to_compile(_of_maps, "steps", "count"), steps, count, recurrence)
-        found = over_sets(sets, iterated, chunk, "Iterating")
+        found = sets.mapped(iterated, chunk, "Iterating")
     else:
         summary = partial(_of_orbit, sets.subject.t_span[0], count)
         found = follow(sets, local_tolerance(sets.subject, rtol, atol), summary, tangents=count)
 
+    return _spectrum(sets, found, share)
+
+
+def _spectrum(sets: Sets, found: _Stretches, transient: float) -> Lyapunov:
     status, escaped = found.outcome.status, found.outcome.escaped
-    first = int(share * (_SAMPLES - 1))
+    first = int(transient * (_SAMPLES - 1))
     t, logs = found.t[:, first:], found.logs[:, first:]
-    exponents, stderr = _slopes(t, logs)
+    rates = Rates.of(t - found.t[:, :1], logs, _memories(sets))
     # Steady growth that ends in an overflow has shown its rate. Any other end has not.
-    steady = escaped & (stderr[:, 0] < _STEADY * exponents[:, 0])
+    steady = escaped & (rates.scatter[:, 0] < _STEADY * rates.exponents[:, 0])
     stopped = (status != Status.SOLVED) & ~steady
     if stopped[0] and not sets.rows:
         raise _failure(sets, found)
-    swamped = np.logical_or.accumulate(np.isnan(exponents), axis=1) & ~stopped[:, None]
-    unknown = swamped | stopped[:, None]
-    exponents[unknown] = stderr[unknown] = np.nan
-    sets.warn(stopped & escaped, "The orbit escapes, so its exponents are NaN.")
-    sets.warn(stopped & ~escaped, "The orbit cannot be followed. Give one set alone to learn why.")
-    sets.warn(swamped.any(axis=1), _why_swamped(sets))
+    swamped = np.logical_or.accumulate(np.isnan(rates.exponents), axis=1) & ~stopped[:, None]
+    sets.warn(stopped & escaped, "The orbit escapes, so its exponents are NaN.", depth=2)
+    failed = "The orbit cannot be followed. Give one set alone to learn why."
+    sets.warn(stopped & ~escaped, failed, depth=2)
+    sets.warn(swamped.any(axis=1), _why_swamped(sets), depth=2)
 
-    algebraic, distance = _algebraic(sets, t - found.t[:, :1], exponents, stderr)
-    stderr = np.hypot(stderr, distance)
+    unknown = swamped | stopped[:, None]
+    exponents, stderr = np.where(unknown, np.nan, (rates.exponents, rates.stderr))
     rank = np.argsort(-exponents, axis=1, kind="stable")
-    ranked = (np.take_along_axis(each, rank, axis=1) for each in (exponents, stderr, algebraic))
-    exponents, stderr, algebraic = map(sets.shaped, ranked)
+    exponents, stderr, algebraic = (
+        sets.shaped(np.take_along_axis(each, rank, axis=1))
+        for each in (exponents, stderr, rates.algebraic & ~unknown)
+    )
     course = t[0], logs[0][:, rank[0]]
     return Lyapunov(exponents, stderr, algebraic, sets.shaped(escaped), sets, course)
 
@@ -217,52 +223,17 @@ def _of_maps(steps: int, count: int, recurrence: Recurrence, rows: Rows) -> _Str
     return row_by_row(of_map, recurrence, rows)
 
 
-def _slopes(t: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least-squares slope of each set's log stretches, and its standard error.
-
-    A line averages out the bounded wobble that the end points alone would keep. If the logs are a
-    random walk, the slope's variance is 6/5 of the walk's over the whole time, and that of a slope
-    between the means of neighbouring blocks is 2/3 of the walk's over one block.
-    """
-    blocks = np.array_split(np.arange(t.shape[1]), min(_BLOCKS, t.shape[1]))
-    with np.errstate(all="ignore"):  # for an orbit that got nowhere, or a tangent that collapsed
-        centred = (t - t.mean(axis=1, keepdims=True))[..., None]
-        slopes = (centred * logs).sum(axis=1) / (centred**2).sum(axis=1)
-        log_means, t_means = (
-            np.stack([part[:, block].mean(axis=1) for block in blocks]) for part in (logs, centred)
-        )
-        rates = np.diff(log_means, axis=0) / np.diff(t_means, axis=0)
-        stderr = rates.std(axis=0, ddof=1) * np.sqrt(6 / 5 * 3 / 2 / len(blocks))
-    collapsed = logs[:, -1] == -np.inf
-    return np.where(collapsed, -np.inf, slopes), np.where(collapsed, 0, stderr)
-
-
-def _algebraic(
-    sets: Sets, elapsed: np.ndarray, exponents: np.ndarray, stderr: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which exponents stand for a power of t, and how far they still are from their limit.
-
-    No tangent with a power-law memory decays exponentially (Cong, Doan and Tuan, On fractional
-    Lyapunov exponent for solutions of linear fractional differential equations, 2014).
-    """
-    subject, limit, power_law = sets.subject, np.zeros((sets.size, 1)), True
+def _memories(sets: Sets) -> Memories:
+    subject, limit = sets.subject, np.zeros((sets.size, 1))
     if isinstance(subject, Map):
         orders = sets.rows.get("order", np.ravel(subject.order)[None])
         remembers = ~is_whole(orders.reshape(len(orders), -1))
-        always, ever = remembers.all(axis=1), remembers.any(axis=1)
-    else:
-        systems = [subject.definition.system(sets.row(index)) for index in range(sets.size)]
-        always, ever = (np.array([f(has_memory(each)) for each in systems]) for f in (all, any))
-        if isinstance(subject.kernel, Tempered):
-            limit -= [[each.kernel.numbers["tempering"]] for each in systems]
-        power_law = not isinstance(subject.kernel, Laplace)
-    distance = np.where(exponents > 0, exponents, limit - exponents)
-    power, unsteady = distance * elapsed.mean(axis=1, keepdims=True), stderr > _UNSTEADY * distance
-    # Where only some tangents may feel a memory, their course tells.
-    decays = (always[:, None] & power_law) | (ever[:, None] & unsteady & (power < _STEEPEST_DECAY))
-    grows = unsteady & (power < _STEEPEST_GROWTH) & (distance > stderr)
-    algebraic = np.where(exponents > 0, grows, decays & (distance > 0) & (distance < np.inf))
-    return algebraic, np.where(algebraic, distance, 0)
+        return Memories(remembers.all(axis=1), remembers.any(axis=1), limit)
+    systems = [subject.definition.system(sets.row(index)) for index in range(sets.size)]
+    always, ever = (np.array([f(has_memory(each)) for each in systems]) for f in (all, any))
+    if isinstance(subject.kernel, Tempered):
+        limit -= [[each.kernel.numbers["tempering"]] for each in systems]
+    return Memories(always & (not isinstance(subject.kernel, Laplace)), ever, limit)
 
 
 def _failure(sets: Sets, found: _Stretches) -> SolveError:

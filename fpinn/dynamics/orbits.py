@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fpinn._jax.arrays import full_precision
-from fpinn._jax.chunks import map_in_chunks
 from fpinn._jax.compiled import quick_to_compile
 from fpinn._jax.parallel import gather, row_by_row
 from fpinn.dynamics.escape import Outcome
-from fpinn.dynamics.sets import INDEX, Row, Rows, Sets, own_numbers
+from fpinn.dynamics.sets import INDEX, Result, Row, Rows, Sets, own_numbers
 from fpinn.dynamics.tangents import Tangents
 from fpinn.equations.problem import Problem
 from fpinn.equations.system import Definition, System
@@ -26,7 +24,7 @@ from fpinn.march.tolerance import Tolerance
 from fpinn.march.window import Memory, modes_for
 from fpinn.operators.memory import SLOW, STRIDE, Modes
 from fpinn.progress import progress
-from fpinn.shapes import Array, Flag, PerWindow
+from fpinn.shapes import Array, Count, Flag, PerWindow
 
 MAX_WINDOWS = 1_000_000
 _PACE_WINDOWS = 1024  # over which to tell whether the rest of the span is within reach
@@ -57,6 +55,16 @@ class Orbit(NamedTuple):
     status: int
     set_index: int
 
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        *arrays, statuses, indices = zip(*parts, strict=True)
+        return cls._make([*map(np.concatenate, arrays), statuses[-1], indices[-1]])
+
+    def of_set(self, index: int, count: int) -> "Orbit":
+        """The first `count` windows of one orbit in a batch."""
+        *arrays, status, set_index = jax.tree.map(lambda rows: rows[index], self)
+        return Orbit._make([*(array[:count] for array in arrays), status, set_index])
+
     @property
     def outcome(self) -> Outcome:
         starts = (np.cumsum(self.width) - self.width) / self.width.sum()
@@ -72,7 +80,7 @@ class Plan(NamedTuple):
     kept: int = _FIRST_KEPT
 
     @classmethod
-    def of(cls, system: System, rtol: float, tangents: int) -> "Plan":
+    def of(cls, system: System, rtol: float, tangents: int) -> Self:
         nodes = _LOOSE_NODES if rtol >= _LOOSE_RTOL and not tangents else _NODES
         return cls(
             rtol, nodes if system.size <= SMALL_SYSTEM else _NODES_OF_A_LARGE_SYSTEM, tangents
@@ -87,72 +95,55 @@ class Plan(NamedTuple):
         return Modes(SLOW + int(fast), _LOOSE_SPACING)
 
 
+class _Shared(NamedTuple):
+    """What all sets have in common, and is not compiled in."""
+
+    definition: Definition
+    atol: np.ndarray
+    component: Count
+
+
 def why_it_stopped(status: int) -> str:
     return _WHY_IT_STOPPED[Status(int(status))]
-
-
-def over_sets(sets: Sets, function: Callable[[Rows], Any], chunk: int, description: str) -> Any:
-    """`function` on chunks of the sets' rows. Each holds its set's `INDEX` too."""
-    rows = sets.rows | {INDEX: np.arange(sets.size)}
-    with jax.default_matmul_precision(full_precision()):
-        if sets.size == 1:
-            return gather(function(rows))
-        return map_in_chunks(function, rows, chunk, description, threads=True)
 
 
 def follow(
     sets: Sets,
     tolerance: Tolerance,
-    summary: Callable[[Orbit], Any],
+    summary: Callable[[Orbit], Result],
     component: int = 0,
     tangents: int = 0,
-) -> Any:
+) -> Result:
     """March each set of an equation under local error control, and stack what `summary` keeps."""
     problem = sets.subject
     assert isinstance(problem, Problem)
     plan = Plan.of(problem.system, tolerance.rtol, tangents)
+    shared = _Shared(problem.definition, tolerance.atol, np.int32(component))
 
-    def summaries(rows: Rows) -> Any:
+    def summaries(rows: Rows) -> Result:
         with progress("Following the orbit", 1.0, shown=sets.size == 1) as report:
-            orbits = _march(plan, problem.definition, tolerance.atol, component, rows, report)
+            orbits = _march(plan, shared, rows, report)
         return jax.tree.map(lambda *each: np.stack(each), *map(summary, orbits))
 
     chunk = 1 if jax.default_backend() == "cpu" else _SETS_ON_AN_ACCELERATOR
-    return over_sets(sets, summaries, chunk, "Following orbits")
+    return sets.mapped(summaries, chunk, "Following orbits")
 
 
-def _march(
-    plan: Plan,
-    definition: Definition,
-    atol: np.ndarray,
-    component: int,
-    rows: Rows,
-    report: Callable[[float], None],
-) -> list[Orbit]:
-    state = quick_to_compile(_start_all, "plan")(plan, definition, rows)
-    count, (first, last) = len(rows[INDEX]), definition.t_span
+def _march(plan: Plan, shared: _Shared, rows: Rows, report: Callable[[float], None]) -> list[Orbit]:
+    state = quick_to_compile(_start_all, "plan")(plan, shared.definition, rows)
+    count, (first, last) = len(rows[INDEX]), shared.definition.t_span
     batches: list[list[Orbit]] = [[] for _ in range(count)]
-    active = np.ones(count, bool)
+    active, advance = np.ones(count, bool), quick_to_compile(_advance_all, "plan")
     while active.any():
-        shared = definition, atol, np.int32(component)
-        state, *outputs = quick_to_compile(_advance_all, "plan")(
-            plan, shared, rows, state, active.copy()
-        )
+        state, *outputs = advance(plan, shared, rows, state, active.copy())
         windows, accepted = gather(outputs)
         if (windows.status == Status.LAG_TOO_LONG).any():
-            longer = plan._replace(kept=4 * plan.kept)
-            return _march(longer, definition, atol, component, rows, report)
+            return _march(plan._replace(kept=4 * plan.kept), shared, rows, report)
         for index in np.flatnonzero(active):
-            own = (field[index, : accepted[index]] for field in windows[:-2])
-            batches[index].append(
-                Orbit._make([*own, windows.status[index], windows.set_index[index]])
-            )
+            batches[index].append(windows.of_set(index, accepted[index]))
             active[index] = windows.status[index] == RUNNING and _in_reach(batches[index], last)
         report((windows.end.max() - first) / (last - first))
-    return [
-        Orbit._make([*map(np.concatenate, [*zip(*own, strict=True)][:-2]), *own[-1][-2:]])
-        for own in batches
-    ]
+    return [*map(Orbit.joined, batches)]
 
 
 def _in_reach(batches: list[Orbit], last: float) -> bool:
@@ -177,11 +168,15 @@ def _start_all(plan: Plan, definition: Definition, rows: Rows) -> State:
     return row_by_row(start, definition, rows)
 
 
-def _advance_all(plan: Plan, shared: Any, rows: Rows, states: State, active: Flag) -> Any:
+def _advance_all(
+    plan: Plan, shared: _Shared, rows: Rows, states: State, active: Flag
+) -> tuple[State, Orbit, Count]:
     return row_by_row(partial(_advance, plan), shared, rows, states, active)
 
 
-def _advance(plan: Plan, shared: Any, row: Row, state: State, active: Flag) -> Any:
+def _advance(
+    plan: Plan, shared: _Shared, row: Row, state: State, active: Flag
+) -> tuple[State, Orbit, Count]:
     definition, atol, component = shared
     system = definition.system(own_numbers(row))
     controller = Controller.aiming_at(

@@ -1,13 +1,16 @@
 """An equation or a map, with many sets of values for its numbers."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
+import jax
 import numpy as np
 
-from fpinn._jax.arrays import is_traced
+from fpinn._jax.arrays import full_precision, is_traced
+from fpinn._jax.chunks import map_in_chunks
+from fpinn._jax.parallel import gather
 from fpinn.checks import finite_array, state_array
 from fpinn.equations.parameters import Parameters, as_rows, zipped_length
 from fpinn.equations.problem import Problem
@@ -18,10 +21,12 @@ from fpinn.shapes import Array
 
 Row = dict[str, Array]  # the numbers of one set that are its own
 Rows = dict[str, np.ndarray]  # the same, with a row for each set
+Result = TypeVar("Result")
 
 INDEX = " index"  # the key of a set's place in its row
 MAX_SETS = 1_000_000
 _MOST_LISTED = 6
+_MOST_IN_CHUNK = 64  # sets; more gain nothing, and a short batch would be padded to as many
 
 
 class Sets(NamedTuple):
@@ -75,8 +80,16 @@ class Sets(NamedTuple):
     def size(self) -> int:
         return len(self.values)
 
-    def row(self, index: int) -> Row:
+    def row(self, index: int | np.ndarray) -> Row:
         return {name: value[index] for name, value in self.rows.items()}
+
+    def mapped(self, function: Callable[[Rows], Result], chunk: int, description: str) -> Result:
+        """`function` on chunks of the rows, on all devices. Each row holds its `INDEX` too."""
+        rows = self.rows | {INDEX: np.arange(self.size)}
+        with jax.default_matmul_precision(full_precision()):
+            if self.size == 1:
+                return gather(function(rows))
+            return map_in_chunks(function, rows, chunk, description, threads=True)
 
     def shaped(self, results: np.ndarray) -> Any:
         """`results` with a row for each set, or that of the only one."""
@@ -84,15 +97,20 @@ class Sets(NamedTuple):
             return results
         return results[0].item() if results.ndim == 1 else results[0]
 
-    def warn(self, affected: np.ndarray, what: str) -> None:
-        """Tell the user's caller that `what` holds for the `affected` sets."""
+    def warn(self, affected: np.ndarray, what: str, depth: int = 1) -> None:
+        """Tell the user, so many calls above, that `what` holds for the `affected` sets."""
         indices = np.flatnonzero(affected)
         if not indices.size:
             return
         listed = ", ".join(f"{value:.6g}" for value in self.values[indices[:_MOST_LISTED]])
         listed += ", ..." * (len(indices) > _MOST_LISTED)
         where = f" In {len(indices)} of {self.size} sets: {self.name} = {listed}." * bool(self.rows)
-        warnings.warn(SweepWarning(what + where, indices.tolist()), stacklevel=3)
+        warnings.warn(SweepWarning(what + where, indices.tolist()), stacklevel=2 + depth)
+
+
+def rows_per_chunk(affordable: float) -> int:
+    """A power of 2 up to so many, so that few sizes are compiled."""
+    return 1 << int(np.log2(np.clip(affordable, 1, _MOST_IN_CHUNK)))
 
 
 def numbers_of(subject: Problem | Map) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """How far an orbit is followed, how closely, and what is left out at its start."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fpinn.checks import finite_array, whole_number
 from fpinn.dynamics.sets import Sets
@@ -13,7 +12,7 @@ from fpinn.solvers.collocation import Collocation
 from fpinn.solvers.method import checked_tolerance
 
 LOOKAHEAD = 12  # further steps of a map, which show an escape that has only just begun
-_LONGEST_TRANSIENT = 0.95
+_LONGEST_TRANSIENT = 0.95  # of the orbit, so that enough samples are left
 
 
 def checked_steps(sets: Sets, steps: int | None, usual: int, least: int) -> int:
@@ -42,5 +41,5 @@ def transient_share(sets: Sets, steps: int, transient: float | None, usual: floa
     return float(share)
 
 
-def local_tolerance(problem: Problem, rtol: float, atol: Any) -> Tolerance:
+def local_tolerance(problem: Problem, rtol: float, atol: ArrayLike) -> Tolerance:
     return checked_tolerance(problem, Collocation(), rtol, atol, "local")

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fpinn.checks import finite_array, require_float64, state_array
-from fpinn.dynamics.equilibria import NEAR, Equilibrium, equilibria
-from fpinn.dynamics.judged import FORCED, NOT_FOUND, STABLE, Judged
-from fpinn.dynamics.orbits import over_sets
-from fpinn.dynamics.sets import Sets, compiled_form, numbers_of
+from fpinn.dynamics.equilibria import equilibria_near
+from fpinn.dynamics.judged import FORCED, STABLE, Judged
+from fpinn.dynamics.sets import Sets, numbers_of
+from fpinn.dynamics.thresholds import thresholds
 from fpinn.equations.function import real_parts
 from fpinn.equations.parameters import as_rows, zipped_length
 from fpinn.equations.problem import Problem
@@ -23,11 +24,11 @@ from fpinn.maps.map import Map
 from fpinn.progress import progress
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _LATE = np.array([0, 1e6, 1e12])  # spans after t0, at which a clock must still run
 _STILL_RUNNING = 0.01  # of its rise up to the first of those
-_ENTRIES_IN_CHUNK = 2**14
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,18 +71,13 @@ class Stability:
 
     @cached_property
     def thresholds(self) -> np.ndarray:
-        """In a batch, the values between neighbouring sets at which stability is lost or gained."""
-        found, values = [], self._sets.values
-        for index, pair in enumerate(zip(self._judged, self._judged[1:], strict=False)):
-            undecided = {each.doubt for each in pair} - {"", NOT_FOUND}  # past a fold there is none
-            if undecided or (pair[0].verdict == STABLE) == (pair[1].verdict == STABLE):
-                continue
-            step = 1 if pair[0].verdict == STABLE else -1
-            if (share := pair[::step][0].share_to(pair[::step][1].row)) is not None:
-                found.append(np.interp(share, [0, 1], values[index : index + 2][::step]))
-        return np.array(found)
+        """In a batch, the values between neighbouring sets at which stability is lost or gained.
 
-    def plot(self, path: PathLike | None = None, *, ax: Any = None) -> Figure:
+        That includes a value at which two equilibria cross, and trade their stability.
+        """
+        return thresholds(self._sets, self._judged)
+
+    def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Figure:
         """Plot the eigenvalues and the edge of stability, or a batch's equilibria and verdicts.
 
         With mixed orders or delays there is no such edge. The plot then shows how the
@@ -103,14 +99,13 @@ class Stability:
 
     def __repr__(self) -> str:
         if self._sets.rows:
-            return (
-                f"Stability({self._sets.size} sets, {np.array2string(self.verdict, threshold=20)})"
-            )
+            verdicts = np.array2string(self.verdict, threshold=20)
+            return f"Stability({self._sets.size} sets, {verdicts})"
         state = np.array2string(np.asarray(self.equilibrium), precision=6, suppress_small=True)
         return f"Stability({self.verdict} at {state})"
 
 
-def stability(system: Problem | Map, /, near: Any = None, **values: Any) -> Stability:
+def stability(system: Problem | Map, /, near: ArrayLike | None = None, **values: Any) -> Stability:
     """Find an equilibrium, and tell from its linearisation whether it is stable.
 
     Args:
@@ -130,18 +125,10 @@ def stability(system: Problem | Map, /, near: Any = None, **values: Any) -> Stab
     subject = sets.subject
     _require_at_rest(sets)
     flat = real_parts(guesses.reshape(sets.size, -1), np.iscomplexobj(subject.u0))
-    guessed = sets._replace(rows=sets.rows | {NEAR: flat})
-    chunk = 1 << int(np.clip(np.log2(_ENTRIES_IN_CHUNK / flat.shape[1] ** 2), 0, 6))
-    found = over_sets(
-        guessed, partial(equilibria, compiled_form(subject)), chunk, "Finding equilibria"
-    )
-
-    judged = []
+    found, judged = equilibria_near(sets, flat), []
     with progress("Judging equilibria", sets.size, shown=sets.size > 1) as report:
         for index in range(sets.size):
-            judged.append(
-                Judged.of(subject, sets.row(index), Equilibrium(*(x[index] for x in found)))
-            )
+            judged.append(Judged.of(subject, sets.row(index), found.row(index)))
             report(index + 1)
     if judged[0].doubt and not sets.rows:
         where = f" The search ended at u = {np.round(found.u[0], 9)}." * (judged[0].doubt != FORCED)

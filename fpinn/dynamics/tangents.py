@@ -18,7 +18,7 @@ from fpinn.equations.system import System
 from fpinn.kernels import Caputo, CaputoFabrizio, Tempered
 from fpinn.kernels.caputo import taylor
 from fpinn.kernels.kernel import Rules, Stencil
-from fpinn.march.audit import OVERSHOOT, Path
+from fpinn.march.audit import Path, about_to_switch
 from fpinn.march.mesh import Mesh
 from fpinn.march.past import Past
 from fpinn.march.step import Step
@@ -78,10 +78,8 @@ class Tangents(NamedTuple):
         free = irregular(count, *system.initial.shape) * initial_values(system)
         recent = waves = None
         if memory.past is not None:
-            recent, waves = (
-                jnp.zeros((count, *memory.past.u.shape)),
-                irregular(count, system.size, count),
-            )
+            recent = jnp.zeros((count, *memory.past.u.shape))
+            waves = irregular(count, system.size, count)
         modes, lateness = (jnp.zeros((count, *like.shape)) for like in (memory.modes, memory.held))
         inputs, zeros = jnp.zeros(system.size * (1 + system.lags.size)), jnp.zeros(system.size)
         switches = Switches(memory.held, np.zeros(memory.held.shape, bool), zeros[0], inputs, zeros)
@@ -159,7 +157,7 @@ class Tangents(NamedTuple):
             earlier = jax.vmap(lambda own, v: lagged._replace(earlier=own)(v))
             moved = jnp.hstack([moved, earlier(lagged.earlier_errors, v)[..., -1]])
         change = jax.linearize(lambda inputs: rhs.read(t, inputs)[1].margins, inputs)[1]
-        due = rhs.watch.of_state & (jnp.abs(margins) < -slopes * OVERSHOOT * jnp.ptp(system.t_span))
+        due = rhs.watch.of_state & about_to_switch(margins, slopes, system)
         largest_f = jnp.maximum(self.switches.largest_f, jnp.abs(step.solved.f).max(axis=1))
         lateness = jnp.where(due, -jax.vmap(change)(moved) / slopes, 0)
         return Switches(step.memory.held, due, t, inputs, largest_f), lateness
@@ -210,9 +208,8 @@ def _from_before(system: System, equation: Equation, step: Step, pasts: Pasts) -
     inputs, lagged = equation.inputs(u, u), equation.lagged.earlier_errors
     change = jax.linearize(lambda at: equation.rhs.along(equation.t, at, step.u_start), inputs)[1]
     moved = jnp.pad(lagged.reshape(count, -1, u.shape[1]), ((0, 0), (len(u), 0), (0, 0)))
-    phase = (
-        np.pi * (equation.t - system.t_span[0]) / jnp.where(system.lags.any(), system.lags.max(), 1)
-    )
+    longest = jnp.where(system.lags.any(), system.lags.max(), 1)
+    phase = np.pi * (equation.t - system.t_span[0]) / longest
     waves = jnp.cos(np.arange(count)[:, None] * phase) * _reads_history(equation)
     return jnp.nan_to_num(jax.vmap(change)(moved)) + pasts.waves @ waves
 

@@ -12,6 +12,8 @@ from fpinn import Problem, SweepWarning, lyapunov
 from fpinn.dynamics import orbits
 from fpinn.dynamics.volumes import irregular
 
+LINEAR = Problem(lambda t, u, c: c * u, 1.0, 2.0, 300, params=1.0, derivatives0=(0.0,))
+
 
 @pytest.mark.optimized
 def test_lorenz_has_its_published_spectrum_and_loses_its_negative_part_to_a_memory(tmp_path):
@@ -29,16 +31,24 @@ def test_lorenz_has_its_published_spectrum_and_loses_its_negative_part_to_a_memo
 
 
 def test_growth_keeps_its_memory_and_decay_is_algebraic(tmp_path):
-    linear = Problem(lambda t, u, c: c * u, 1.0, 2.0, 300, params=1.0, derivatives0=(0.0,))
     order = np.array([0.7, 0.5, 1.5, 2, 0.7, 1 - 1e-16])
     c = np.array([1, 2, 2, 0.25, -1, -3])  # the second overflows
-    found = lyapunov(linear, order=order, params=c)
+    found = lyapunov(LINEAR, order=order, params=c)
     np.testing.assert_allclose(found.exponents[:4, 0], c[:4] ** (1 / order[:4]), rtol=1e-6)
     assert found.escaped.tolist() == [True] * 4 + [False] * 2
     assert found.algebraic[:, 0].tolist() == [False] * 4 + [True, False]
     assert -found.stderr[4] < found.exponents[4] < 0 and found.stderr[4] < 0.01
     assert found.exponents[5] == pytest.approx(-3)
     found.plot(tmp_path / "batch.png")
+
+
+def test_weak_growth_is_exponential_and_its_error_covers_the_limit():
+    order, e_folds = np.array([[0.2, 0.5, 0.7, 0.95, 1, 2], [0.01, 0.1, 1, 0.01, 0.001, 0]])
+    found = lyapunov(LINEAR, order=order, params=(e_folds / 300) ** order)
+    assert found.algebraic[:, 0].tolist() == [False] * 5 + [True]  # u'' = 0 grows like t
+    error = np.abs(found.exponents[:, 0] - e_folds / 300)
+    assert (error <= found.stderr[:, 0] + 1e-14).all() and found.stderr[4, 0] < 1e-12
+    assert found.exponents[2, 0] > 2 * found.stderr[2, 0]
 
 
 def test_a_delayed_equation_has_as_many_exponents_as_are_asked_for():

@@ -58,6 +58,16 @@ def test_a_delay_and_a_map_turn_where_theory_says(tmp_path):
     assert found.stable and found.critical_order == pytest.approx(np.log2(1.7), abs=1e-8)
 
 
+@pytest.mark.parametrize("near", [5, -5])
+@pytest.mark.parametrize("r", [[1.3, -0.7], [-1, 0, 1], np.linspace(-1, 1.2, 4)])
+def test_crossing_equilibria_trade_their_stability(r, near):
+    """From above, the search finds the stable one on both sides, and from below the other."""
+    crossing = Problem(lambda t, u, r: (jnp.sin(r) - u) * (u + r), 1.0, 0.7, params=1.0)
+    found = stability(crossing, near, params=r)
+    assert found.stable[0] == found.stable[-1] == (near > 0)
+    assert found.thresholds == pytest.approx([0], abs=1e-7)
+
+
 @pytest.mark.parametrize(
     ("kernel", "threshold"),
     [
