@@ -25,7 +25,7 @@ _EARLY = 20  # e-folds of time below 1, where the start is fitted
 class Distributed(Differential):
     """A mixture of Caputo derivatives with orders from 0 to 1, each with the weight `weight(a)`."""
 
-    def __init__(self, weight: Callable[[Any], Any]) -> None:
+    def __init__(self, weight: Callable[[Scalar], Scalar]) -> None:
         self.weight = trace_elementwise(weight, "The weight function")
 
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:
@@ -51,5 +51,6 @@ class Distributed(Differential):
             return None
         return (
             "The weight function must be integrable on [0, 1], never negative, and not 0 "
-            "throughout. For a single order, or a few, use Problem or Problem.multi_term."
+            "throughout, with at most 50 jumps. For a single order, or a few, use Problem or "
+            "Problem.multi_term."
         )

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from scipy import special
+from scipy import integrate, special
 
 import fpinn
 from benchmarks.kernel_problems import RELAXATIONS, decay, inverted
@@ -151,10 +151,45 @@ def test_steps_and_densities_without_an_integral():
     assert np.isnan(beta_moment(0.0, 1.0, 0.0, 1.0)) and np.isnan(beta_moment(1.0, -1.0, 0.0, 1.0))
 
 
-def test_the_steps_of_a_density_have_derivatives():
-    slopes = jax.jit(jax.grad(lambda ends: beta_moment(1.0, 2.0, *ends)))
-    for ends in np.array([[0.21, 0.77], [0.25, 0.5], [0.001, 0.999]]):
-        np.testing.assert_allclose(slopes(ends), [-1, 1] * (1 - ends) * np.exp(5 * ends), rtol=1e-9)
+@jax.jit
+@jax.grad
+def slopes_of_a_moment(x):
+    low, high, power, peak, bins = x
+
+    def density(a):
+        tent = jnp.maximum(0, 0.1 - jnp.abs(a - peak))
+        return (
+            jnp.where((a >= low) & (a <= high), (a - low) ** power, 0) + tent + jnp.floor(bins * a)
+        )
+
+    return density_rule(kernels.Distributed(density).weight) @ np.exp(5 * DENSITY_NODES)
+
+
+@pytest.mark.parametrize(
+    "x", [(0.21, 0.77, 0, 0.3, 0.5), (0.25, 0.5, 1.5, 0.5, 3.5), (0.001, 0.999, 2, 0.75, 40.5)]
+)
+def test_the_steps_and_kinks_of_a_density_have_derivatives(x):
+    low, high, power, peak, bins = x
+    steps = np.arange(1, bins) / bins
+    at_high = (high - low) ** power * np.exp(5 * high)
+
+    def integral(weight):
+        return integrate.quad(lambda a: np.exp(5 * a), low, high, weight=weight, wvar=(power, 0))[0]
+
+    exact = [
+        5 * integral("alg") - at_high,
+        at_high,
+        integral("alg-loga"),
+        np.exp(5 * peak) * 2 * (np.cosh(0.5) - 1) / 5,
+        steps @ np.exp(5 * steps) / bins,
+    ]
+    slopes = slopes_of_a_moment(np.array(x))
+    np.testing.assert_allclose(np.delete(slopes, 3), np.delete(exact, 3), rtol=1e-6)
+    # The panel around a kink is resolved for the whole integral, of which the tent is a sliver.
+    assert slopes[3] == pytest.approx(exact[3], abs=1e-6 * np.abs(exact).max())
+    np.testing.assert_allclose(slopes[1], at_high, rtol=1e-9)
+    if not power:
+        np.testing.assert_allclose(slopes[0], exact[0], rtol=1e-9)
 
 
 @pytest.mark.parametrize("order", [0.1, 0.7])
