@@ -5,6 +5,8 @@ again, and an old one would keep stale values of the variables that it reads. So
 traced once, its numbers become arguments, and the key is the structure of what remains.
 """
 
+import re
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +23,11 @@ from fpinn._jax.operations import Body, Hoisted
 from fpinn._jax.snapshot import Snapshot
 
 Types = tuple[jax.ShapeDtypeStruct, ...]
+
+SCIPY_MATRIX = (
+    "a SciPy sparse matrix, which JAX cannot compute with. Convert it once, outside the function: "
+    "from jax.experimental.sparse import BCOO; A = BCOO.from_scipy_sparse(A). Then write A @ u."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +110,9 @@ def trace(
             f"{name} uses a Python `if`, `and`, `or`, `min` or `max` on an argument. "
             "Write jnp.where(condition, a, b), jnp.minimum or jnp.maximum instead."
         ) from error
-    except (jax.errors.JAXTypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
+        if _met_a_scipy_matrix(error):
+            raise TypeError(f"{name} uses {SCIPY_MATRIX}") from error
         # NumPy reports a tracer that is assigned into an array as a ValueError with that cause.
         if not isinstance(error.__cause__ or error, jax.errors.JAXTypeError):
             raise
@@ -117,6 +126,20 @@ def trace(
     key = snapshot.body, arrays, numbers, arguments
     program = _programs.setdefault(key, Program(*key))
     return TracedRhs(program, np.array(snapshot.numbers, real), tuple(snapshot.arrays), params)
+
+
+def is_scipy_matrix(value: object) -> bool:
+    """Without importing SciPy, which is slow."""
+    return type(value).__module__.startswith("scipy.sparse")
+
+
+def _met_a_scipy_matrix(error: BaseException) -> bool:
+    """Whether SciPy or JAX had been handed one. JAX hides some of its frames, and prints it."""
+    return any(
+        frame.f_globals.get("__name__", "").startswith(("scipy.", "jax."))
+        and any(map(is_scipy_matrix, frame.f_locals.values()))
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    ) or bool(re.search(r"<[\w ]+ sparse (array|matrix) of", str(error)))
 
 
 @jax.tree_util.register_dataclass

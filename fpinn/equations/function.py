@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fpinn._jax.arrays import Shape, array_module
-from fpinn._jax.tracing import TracedRhs, trace
+from fpinn._jax.tracing import SCIPY_MATRIX, TracedRhs, is_scipy_matrix, trace
 from fpinn.checks import finite_array, real_array
 from fpinn.equations.parameters import named_leaves
 from fpinn.shapes import Array
@@ -149,6 +149,8 @@ class Function:
 
 def copied(leaf: Any) -> Any:
     """A leaf of `params`, checked, and safe from its owner's later changes."""
+    if is_scipy_matrix(leaf):
+        raise TypeError(f"params holds {SCIPY_MATRIX} Leave it out of params.")
     if _kind(leaf) == "f":
         return finite_array(leaf, "params")[()]
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf

@@ -7,7 +7,7 @@ import numpy as np
 from fpinn._jax.compiled import bounded_jit
 from fpinn.equations.system import System
 from fpinn.errors import KernelError, SolveError, Status
-from fpinn.march.adaptive import Run
+from fpinn.march.adaptive import Run, most_windows
 from fpinn.march.window import make_rules, modes_for
 
 _NEAR_OVERFLOW = 0.95  # as a power of the largest float
@@ -44,6 +44,12 @@ def reason(problem: Posed, run: Run) -> str:
     u, f = run.record.u, run.record.f
     stop = run.record.pieces().end(-1) if len(u) else float(problem.system.t_span[0])
     if run.status == Status.TOO_MANY_WINDOWS and run.stopped_for_cause:
+        if len(u) >= most_windows(problem.system, u.shape[-1]):
+            return (
+                f"It took {len(u):,} windows to reach t = {stop:.9g}, and there is no room for "
+                f"more with {problem.system.size:,} components. Use a coarser grid, shorten "
+                "t_span, loosen rtol, or give atol so that tiny values need no digits of their own."
+            )
         return (
             f"It took {len(u):,} windows to reach t = {stop:.9g}, and the end is out of reach. "
             "Shorten t_span, loosen rtol, or smooth a right-hand side that keeps switching."

@@ -1,5 +1,7 @@
 """Large systems in which each component reads few others."""
 
+import operator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,7 @@ from scipy.special import gamma
 import fpinn
 from fpinn.equations.sparse import factors, growth
 from fpinn.equations.sparse.pattern import Elimination, Pattern
+from fpinn.march import adaptive
 from fpinn.march.linearisation import linearisation_of
 from fpinn.march.window import make_rules
 from fpinn.operators.memory import Modes
@@ -105,6 +108,17 @@ def test_what_needs_a_dense_jacobian_is_refused():
         problem.replace(A=np.ones((501, 501)))
 
 
+@pytest.mark.parametrize("product", [operator.matmul, jnp.dot])
+def test_a_scipy_matrix_gets_a_remedy_that_works(product):
+    matrix = sparse.csr_matrix(LAPLACIAN)
+    with pytest.raises(TypeError, match=r"SciPy sparse matrix.*A = BCOO.from_scipy_sparse\(A\)"):
+        fpinn.Problem(lambda t, u: product(matrix, u), X, 0.5)
+    with pytest.raises(TypeError, match="params holds a SciPy sparse matrix"):
+        fpinn.Problem(lambda t, u, p: p @ u, X, 0.5, params=matrix)
+    converted = BCOO.from_scipy_sparse(matrix)
+    assert fpinn.Problem(lambda t, u: converted @ u, X, 0.5).system.rhs.is_sparse
+
+
 def linear(diffusivity, rates, u0):
     params = {"diffusivity": diffusivity, "rates": rates + np.zeros(SIZE)}
     return fpinn.Problem(
@@ -128,6 +142,12 @@ def test_diffusion_follows_its_modes_down_to_the_tails(case):
     solution, exact = fpinn.solve(linear(*case)), by_modes(*case)
     assert (np.abs(solution(TIMES) - exact).max(axis=0) <= 1e-8 * exact.max(axis=0)).all()
     assert solution.windows < 60
+
+
+def test_running_out_of_room_for_windows_names_the_components(monkeypatch):
+    monkeypatch.setattr(adaptive, "MAX_VALUES", 10_000)
+    with pytest.raises(fpinn.SolveError, match="no room for more with 64 components"):
+        fpinn.solve(linear(50.0, 30.0, 1 + X))
 
 
 def test_only_equal_values_share_their_rounding_errors():
