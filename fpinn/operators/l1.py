@@ -1,22 +1,23 @@
 """The L1 scheme: the Caputo derivative of the piecewise linear curve through samples."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from numpy.typing import ArrayLike
 
 from fpinn._jax import arrays
 from fpinn.checks import as_numbers
 from fpinn.operators import l1_sums
+from fpinn.shapes import Array
 
 _DENSE = 64  # up to this many samples, the plain matrix is quickest
+_UNEVEN = 1e-11  # of a step: taking less for uniform keeps ten digits
 
 
-def caputo_l1(u: ArrayLike, t: ArrayLike, order: ArrayLike) -> Array:
+def caputo_l1(u: ArrayLike, t: ArrayLike, order: ArrayLike) -> jax.Array:
     """The Caputo derivative of samples, from `t[0]`, by the L1 scheme.
 
     For smooth `u` the error falls like the step to the power 2 - order. It works under `jit` and
@@ -65,7 +66,7 @@ def caputo_l1(u: ArrayLike, t: ArrayLike, order: ArrayLike) -> Array:
     return arrays.trimmed(derivative, (count,), shape, dtype)
 
 
-def _check_shapes(samples: Any, times: Any, orders: Any) -> None:
+def _check_shapes(samples: Array, times: Array, orders: Array) -> None:
     if times.ndim != 1 or samples.shape[:1] != times.shape:
         raise ValueError(
             f"t must hold one time for each sample along axis 0 of u, but u has shape "
@@ -79,7 +80,7 @@ def _check_shapes(samples: Any, times: Any, orders: Any) -> None:
         )
 
 
-def _check_values(samples: Any, times: Any, orders: Any) -> None:
+def _check_values(samples: Array, times: Array, orders: Array) -> None:
     if not arrays.is_traced(orders) and not np.all(((a := np.asarray(orders)) > 0) & (a <= 1)):
         raise ValueError(f"The L1 scheme needs 0 < order <= 1, not order = {orders}.")
     for name, values in (("u", samples), ("t", times)):
@@ -103,7 +104,7 @@ def _check_values(samples: Any, times: Any, orders: Any) -> None:
         )
 
 
-def _extended(times: Any, size: int) -> Any:
+def _extended(times: Array, size: int) -> Array:
     """The times, continued by their mean step to `size` of them."""
     xp = arrays.array_module(times)
     times = xp.asarray(times, arrays.widest_type(times))
@@ -112,11 +113,11 @@ def _extended(times: Any, size: int) -> Any:
     return xp.concatenate([times, times[-1] + step * more])
 
 
-def _is_uniform(t: Any) -> Any:
+def _is_uniform(t: Array) -> Array:
     """Whether the steps differ by no more than rounding makes them in a grid that starts at 0."""
     step = (t[-1] - t[0]) / (len(t) - 1)
     steps = t[1:] - t[:-1]
-    allowed = (1e-11 + 4 * np.finfo(float).eps * len(t)) * step
+    allowed = (_UNEVEN + 4 * np.finfo(float).eps * len(t)) * step
     return (steps.max() - step <= allowed) & (step - steps.min() <= allowed)
 
 

@@ -3,6 +3,9 @@
 Away from 0 the kernel is a short sum of exponentials (see `memory`), and each obeys a recurrence.
 The two fast sums take the steps and the changes of some columns over them, as many as a padded
 size, and give the derivative at the end of each step.
+
+A CPU works through pieces that stay in its cache. An accelerator pays for each turn of a loop, so
+it takes the whole grid at once, and joins the blocks by an associative scan.
 """
 
 import math
@@ -19,8 +22,11 @@ from fpinn.operators.memory import Modes
 
 _BLOCK = 64  # steps in each matrix product on a uniform grid
 _PIECE = 2**15  # steps of a long uniform grid whose products stay in the cache
+_UNEVEN_PIECES = 8  # of a long uneven grid, of which few need the fastest exponentials
 _GROUP = 32  # exponentials that advance together on an uneven grid
+_SHORT_BLOCK = 16  # steps of an uneven grid that an accelerator takes one after another
 _FADED = 34.0  # a larger exponent leaves nothing
+_SERIES_RADIUS, _SERIES_TERMS = 0.02, 7  # which take (1 - exp(-x)) / x to rounding
 
 
 def shortest_step(dtype: np.dtype) -> float:
@@ -63,7 +69,7 @@ def on_uniform(changes: Array, steps: Array, order: Array) -> Array:
         rounding = last * (1 - steps / step)[:, None] * changes
         return memory, (sums.reshape(-1, len(steps)).T + rounding) * step**-order
 
-    length = count if count <= 4 * _PIECE else math.gcd(count, _PIECE)
+    length = count if count <= 4 * _PIECE or _on_an_accelerator() else math.gcd(count, _PIECE)
     pieces = changes.reshape(-1, length, changes.shape[1]), steps.reshape(-1, length)
     empty = jnp.zeros((changes.shape[1], modes), changes.dtype)
     return lax.scan(cross_piece, empty, pieces)[1].reshape(changes.shape)
@@ -77,8 +83,7 @@ def on_uneven(changes: Array, steps: Array, order: Array) -> Array:
     """
     span = lax.stop_gradient(steps.sum())
     steps = steps / span
-    pieces = 8 if len(steps) > 2**14 else 1
-    length = math.gcd(len(steps) // pieces, 1 << (len(steps) // pieces).bit_length() // 2)
+    pieces, length = _pieces_and_block(len(steps))
     piece_steps = steps.reshape(pieces, -1, length).transpose(0, 2, 1)
     piece_changes = changes.reshape(pieces, -1, length, changes.shape[1]).transpose(0, 2, 3, 1)
 
@@ -114,6 +119,19 @@ def on_uneven(changes: Array, steps: Array, order: Array) -> Array:
     return (last + earlier.transpose(0, 3, 1, 2).reshape(changes.shape)) * span**-order
 
 
+def _pieces_and_block(count: int) -> tuple[int, int]:
+    """Into how many pieces an uneven grid is cut, and the number of steps in a block."""
+    if _on_an_accelerator():
+        return 1, math.gcd(count, _SHORT_BLOCK)
+    pieces = _UNEVEN_PIECES if count > _PIECE // 2 else 1
+    near_its_root = 1 << (count // pieces).bit_length() // 2
+    return pieces, math.gcd(count // pieces, near_its_root)
+
+
+def _on_an_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def _history(
     memory: Array, changes: Array, steps: Array, rates: Array, weights: Array
 ) -> tuple[Array, Array]:
@@ -143,6 +161,13 @@ def _across_blocks(memory: Array, exponents: Array, gains: Array) -> tuple[Array
         loss, gain = block
         return memory + (loss * memory + gain), memory
 
+    def join(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        return earlier[0] + later[0], earlier[1] * jnp.exp(-later[0]) + later[1]
+
+    if _on_an_accelerator():
+        exponents, gains = lax.associative_scan(join, (exponents[:, None], gains))
+        ends = memory * jnp.exp(-exponents) + gains
+        return ends[-1], jnp.concatenate([memory[None], ends[:-1]])
     # Rounding exp(-exponent) near 1 would be the same error in every block of a uniform grid.
     return lax.scan(cross, memory, (jnp.expm1(-exponents), gains))
 
@@ -154,10 +179,10 @@ def _weights(order: Array, modes: int) -> Array:
 
 def _mean_decay(exponent: Array | np.ndarray) -> Array:
     """(1 - exp(-x)) / x, the mean of an exponential over a step, also at and near x = 0."""
-    small = jnp.abs(exponent) < 0.02
+    small = jnp.abs(exponent) < _SERIES_RADIUS
     x, safe = jnp.where(small, exponent, 0), jnp.where(small, 1, exponent)
     series = jnp.ones_like(x)
-    for k in range(7, 1, -1):
+    for k in range(_SERIES_TERMS, 1, -1):
         series = 1 - series * x * (1 / k)
     return jnp.where(small, series, (1 - jnp.exp(-exponent)) / safe)
 

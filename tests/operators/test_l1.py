@@ -1,4 +1,5 @@
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -46,16 +47,37 @@ def test_a_long_uniform_grid_keeps_its_memory_across_pieces():
     np.testing.assert_allclose(caputo_l1(np.c_[t, -3 * t], t, 0.4), exact, rtol=1e-11)
 
 
-@pytest.mark.parametrize("count", [40, 20_000])
-@pytest.mark.parametrize("grid", GRIDS)
-def test_equals_the_direct_sum_at_each_time(grid, count):
-    t = GRIDS[grid](count)
+def assert_equals_the_direct_sum(derivative, t, orders):
+    count = len(t)
     rough = np.random.default_rng(1).normal(size=count)
     u = np.column_stack([rough, np.sqrt(t - t[0]), np.exp(np.linspace(0, 50, count))])
     rows = [1, 2, count // 3, count - 1, *range(2560, count, 4096)]
-    for order in (1e-6, 0.3, 0.9, 1.0):
-        derivative = np.asarray(caputo_l1(u, t, order))
-        np.testing.assert_allclose(derivative[rows], exact.caputo_l1(u, t, order, rows), rtol=1e-10)
+    for order in orders:
+        found = np.asarray(derivative(u, t, order))
+        np.testing.assert_allclose(found[rows], exact.caputo_l1(u, t, order, rows), rtol=1e-10)
+
+
+# The geometric grid needs all exponentials on every step, so it is kept shorter.
+SIZES = [(grid, count) for grid in GRIDS for count in (40, 600 if grid == "geometric" else 20_000)]
+
+
+@pytest.mark.parametrize(("grid", "count"), SIZES)
+def test_equals_the_direct_sum_at_each_time(grid, count):
+    assert_equals_the_direct_sum(caputo_l1, GRIDS[grid](count), (1e-6, 0.3, 0.9, 1.0))
+
+
+@pytest.mark.parametrize(("grid", "sums"), [("uniform", "on_uniform"), ("graded", "on_uneven")])
+def test_an_accelerator_takes_few_steps_to_the_same_sums(grid, sums, monkeypatch):
+    @jax.jit
+    def derivative(u, t, order):
+        steps = jnp.diff(t, prepend=2 * t[0] - t[1])
+        return getattr(l1_sums, sums)(jnp.diff(u, axis=0, prepend=u[:1]), steps, order)
+
+    monkeypatch.setattr(l1_sums, "_on_an_accelerator", lambda: True)
+    assert_equals_the_direct_sum(derivative, GRIDS[grid](320), [0.3])
+    t = np.zeros(2**20)
+    lengths = re.findall(r"length=(\d+)", str(jax.make_jaxpr(derivative)(t[:, None], t, 0.3)))
+    assert max(map(int, lengths)) < 100
 
 
 @given(st.integers(513, 1024), st.floats(0.01, 1), st.floats(1, 10), st.floats(-9, 9))

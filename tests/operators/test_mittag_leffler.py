@@ -180,7 +180,7 @@ def test_whole_parameters_whose_first_terms_vanish():
 
 
 def test_many_points_and_tables_agree_with_closed_forms():
-    x = np.linspace(0, 25, 20_001)
+    x = np.linspace(0, 25, 8200)  # just over one chunk
     np.testing.assert_allclose(mittag_leffler(-x, 0.5), special.erfcx(x), rtol=1e-13)
     table = [special.erfcx(x), np.exp(-x), np.cos(np.sqrt(x))] * 2
     alphas = np.array([0.5, 1, 2] * 2)[:, None]
