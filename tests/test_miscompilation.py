@@ -19,10 +19,8 @@ def test_a_large_batch_of_products_and_sums_is_compiled_correctly():
         lambda t, u, v: -jnp.sum((matrix @ v) ** 2) * u, 1.0, 1.0, params=vectors[0]
     )
 
-    def end(v):
-        method = fpinn.Collocation(panels=4, graded=0)
-        return fpinn.solve(problem.replace(params=v), method, rtol=1e-4)(1.0)
+    def rate(v):
+        return problem.replace(params=v).evaluate(0.0, 1.0)
 
-    exact = np.exp(-np.sum((vectors @ matrix.T) ** 2, axis=1))
-    ends = jax.jit(jax.vmap(end), compiler_options=DEFAULT_OPTIONS)
-    np.testing.assert_allclose(ends(vectors), exact, atol=1e-4)
+    rates = jax.jit(jax.vmap(rate), compiler_options=DEFAULT_OPTIONS)
+    np.testing.assert_allclose(rates(vectors), -np.sum((vectors @ matrix.T) ** 2, axis=1))

@@ -22,20 +22,42 @@ def relaxed(order, rate, t):
     return float(mittag_leffler(-rate * t**order, order))
 
 
-def test_at_an_equilibrium_the_windows_resolve_the_derivative():
-    def early_and_late(x):
-        order, rate, u0 = x
-        problem = Problem(lambda t, u: rate * (1 - u), u0, order)
-        return fpinn.solve(problem)(np.array([0.01, 1.0])).sum()
+@jax.jit
+@jax.vmap
+def slopes_and_outcome(x, others):
+    """Of u' = rate (1 - u) + square u^2 + force cos(speed t). One program serves two tests."""
 
+    def early_and_late(x):
+        (order, rate, u0), (square, force, speed) = x, others
+
+        def rhs(t, u):
+            return rate * (1 - u) + square * u**2 + force * jnp.cos(speed * t)
+
+        solution = fpinn.solve(Problem(rhs, u0, order))
+        early, late = solution(np.array([0.01, 1.0]))
+        return early + late, (early, solution.status, solution.reached)
+
+    return jax.grad(early_and_late, has_aux=True)(x)
+
+
+def test_at_an_equilibrium_the_windows_resolve_the_derivative():
     def exact(x):
         return 2 + (x[2] - 1) * (relaxed(*x[:2], 0.01) + relaxed(*x[:2], 1.0))
 
     points = np.array([[0.7, 300.0, 1.0], [0.4, 2.0, 3.0], [1.0, 1.5, 0.0], [1.2, 1.0, 0.0]])
-    slopes = jax.jit(jax.vmap(jax.grad(early_and_late)))(points)
+    slopes, _ = slopes_and_outcome(points, np.zeros((4, 3)))
     for found, x in zip(slopes[:3], points[:3], strict=True):
         assert_slopes(found, exact, x)
     assert np.isnan(slopes[3]).all()  # an order above 1 needs derivatives0
+
+
+def test_a_traced_failure_says_why():
+    points = np.array([[1, 0, 1], [1, 0, 1], [1, 0, 1], [-0.5, 0, 1]])
+    others = np.array([[-1, 1, 1], [1e3, 1, 1e-3], [1e-5, 1, 1e5], [1, 1, 1]])
+    _, (values, status, reached) = slopes_and_outcome(points, others)
+    expected = [Status.SOLVED, Status.INACCURATE, Status.TOO_MANY_WINDOWS, Status.ILL_POSED]
+    assert status.tolist() == expected and np.isnan(values).tolist() == [False, True, True, True]
+    np.testing.assert_allclose(reached[:2], [1, 1e-3], rtol=1e-3)
 
 
 def test_in_a_switch_time_a_dose_and_the_time_of_an_event():
@@ -66,19 +88,3 @@ def test_in_a_lag():
 
     x = np.array([0.6, 1.0])
     assert_slopes(jax.jit(jax.jacfwd(end))(x), exact, x)
-
-
-def test_a_traced_failure_says_why():
-    @jax.jit
-    @jax.vmap
-    def outcome(order, rate):
-        def rhs(t, u):
-            return rate * u**2 + jnp.cos(1 / rate * t)
-
-        solution = fpinn.solve(Problem(rhs, 1.0, order), fpinn.Collocation(max_windows=256))
-        return solution(0.01), solution.status, solution.reached
-
-    values, status, reached = outcome(np.array([1, 1, 1, -0.5]), np.array([-1, 1e3, 1e-5, 1.0]))
-    expected = [Status.SOLVED, Status.INACCURATE, Status.TOO_MANY_WINDOWS, Status.ILL_POSED]
-    assert status.tolist() == expected and np.isnan(values).tolist() == [False, True, True, True]
-    np.testing.assert_allclose(reached[:2], [1, 1e-3], rtol=1e-3)
