@@ -43,15 +43,12 @@ class Moving(NamedTuple):
     def nudged(self, step: jax.Array) -> Any:
         """The tree, with each entry moved by `step` times an irregular share of its size."""
         random = np.random.default_rng(0)
-        return self.at(
-            {
-                i: x
-                + step
-                * jnp.where(jnp.isfinite(x) & (x != 0), x, 1)
-                * random.uniform(0.5, 1, jnp.shape(x))
-                for i, x in self.values.items()
-            }
-        )
+
+        def moved(x: jax.Array) -> jax.Array:
+            size = jnp.where(jnp.isfinite(x) & (x != 0), x, 1)
+            return x + step * size * random.uniform(0.5, 1, jnp.shape(x))
+
+        return self.at({i: moved(x) for i, x in self.values.items()})
 
 
 def through_its_jacobian(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,7 +90,7 @@ def through_its_jacobian(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @jax.custom_jvp
-def without_derivative(value: Any, condition: Any) -> Any:
+def without_derivative(value: jax.Array, condition: jax.Array) -> jax.Array:
     """`value`, whose derivative is NaN where `condition` holds, as it would not be right there."""
     return value
 

@@ -30,10 +30,10 @@ no_slope.defjvps(
 
 def run_if(condition: Array, function: Callable[[], Result], otherwise: Result) -> Result:
     """Like `lax.cond`, but under `vmap` it still skips `function` if no element needs it."""
-    state = condition, otherwise
-    return lax.while_loop(lambda state: state[0], lambda _: (jnp.array(False), function()), state)[
-        1
-    ]
+    _, result = lax.while_loop(
+        lambda state: state[0], lambda _: (jnp.array(False), function()), (condition, otherwise)
+    )
+    return result
 
 
 def differentiated_forward(

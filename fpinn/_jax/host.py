@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 
-def on_host(function: Callable[..., np.ndarray], like: Any, *arguments: Any) -> jax.Array:
+def on_host(
+    function: Callable[..., np.ndarray],
+    like: jax.Array | jax.ShapeDtypeStruct,
+    *arguments: jax.Array,
+) -> jax.Array:
     """`function(*arguments)`, with the shape and type of `like`. It must not keep its arguments.
 
     `pure_callback` hands its arguments to JAX again, from within XLA's thread pool. On a CPU that
@@ -17,11 +20,11 @@ def on_host(function: Callable[..., np.ndarray], like: Any, *arguments: Any) -> 
     """
     result = jax.ShapeDtypeStruct(like.shape, like.dtype)
 
-    def called(*values: Any) -> np.ndarray:
+    def called(*values: object) -> np.ndarray:
         with np.errstate(all="ignore"):  # as in compiled code
             return function(*map(np.asarray, values)).astype(result.dtype, copy=False)
 
-    def in_place(_: Any, output: Any, *buffers: Any) -> None:
+    def in_place(_: object, output: object, *buffers: object) -> None:
         np.asarray(output)[...] = called(*buffers)
 
     return jax.lax.platform_dependent(
@@ -31,10 +34,12 @@ def on_host(function: Callable[..., np.ndarray], like: Any, *arguments: Any) -> 
     )
 
 
-def linear_on_host(function: Callable[..., np.ndarray], x: jax.Array, *fixed: Any) -> jax.Array:
+def linear_on_host(
+    function: Callable[..., np.ndarray], x: jax.Array, *fixed: jax.Array
+) -> jax.Array:
     """`function(x, *fixed, transposed=False)`, which is linear in x and keeps its shape."""
 
-    def applied(_: Any, x: jax.Array, transposed: bool) -> jax.Array:
+    def applied(_: object, x: jax.Array, transposed: bool) -> jax.Array:
         return on_host(partial(function, transposed=transposed), x, x, *fixed)
 
     # This tells JAX the transpose. The operator would only serve for derivatives in `fixed`.

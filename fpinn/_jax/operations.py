@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax import lax
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend import core
 
@@ -31,9 +31,9 @@ class Literal:
     value: Any = field(compare=False)
 
 
-Constants = Mapping[Hoisted, Any]
+Constants = Mapping[Hoisted, Array]
 Operand = int | Hoisted | Literal  # an int counts the inputs, then the results of each step
-Operation = Callable[..., Sequence[Any]]  # of the constants and the operands' values
+Operation = Callable[..., Sequence[Array]]  # of the constants and the operands' values
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ class Body:
     steps: tuple[tuple[Operation, tuple[Operand, ...]], ...]
     outputs: tuple[Operand, ...]
 
-    def __call__(self, constants: Constants, *inputs: Any) -> list[Any]:
+    def __call__(self, constants: Constants, *inputs: Array) -> list[Array]:
         values = list(inputs)
 
-        def read(operand: Operand) -> Any:
+        def read(operand: Operand) -> Array:
             if isinstance(operand, Literal):
                 return operand.value
             return constants[operand] if isinstance(operand, Hoisted) else values[operand]
@@ -64,7 +64,7 @@ class Primitive:
     structure: Hashable
     params: dict[str, Any] = field(compare=False)
 
-    def __call__(self, constants: Constants, *inputs: Any) -> list[Any]:
+    def __call__(self, constants: Constants, *inputs: Array) -> list[Array]:
         result = self.primitive.bind(*inputs, **self.primitive.get_bind_params(self.params))
         return result if self.primitive.multiple_results else [result]
 
@@ -75,7 +75,7 @@ class Switch:
 
     branches: tuple[Body, ...]
 
-    def __call__(self, constants: Constants, index: Any, *inputs: Any) -> list[Any]:
+    def __call__(self, constants: Constants, index: Array, *inputs: Array) -> list[Array]:
         return lax.switch(index, [partial(branch, constants) for branch in self.branches], *inputs)
 
 
@@ -90,10 +90,10 @@ class Scan:
     reverse: bool
     unroll: int
 
-    def __call__(self, constants: Constants, *inputs: Any) -> list[Any]:
+    def __call__(self, constants: Constants, *inputs: Array) -> list[Array]:
         fixed, rest = inputs[: self.fixed], list(inputs[self.fixed :])
 
-        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+        def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
             results = self.body(constants, *fixed, *carry, *row)
             return results[: self.carried], results[self.carried :]
 
@@ -111,7 +111,7 @@ class While:
     for_test: int
     for_body: int
 
-    def __call__(self, constants: Constants, *inputs: Any) -> list[Any]:
+    def __call__(self, constants: Constants, *inputs: Array) -> list[Array]:
         fixed = self.for_test + self.for_body
         return lax.while_loop(
             lambda carry: self.test(constants, *inputs[: self.for_test], *carry)[0],
@@ -146,13 +146,13 @@ class CustomDerivative:
     closed_over: int  # leading inputs, which the rules do not take
     reads: tuple[Hoisted, ...]
 
-    def __call__(self, constants: Constants, *inputs: Any) -> list[Any]:
+    def __call__(self, constants: Constants, *inputs: Array) -> list[Array]:
         # A `custom_jvp` function must not close over traced values, so it is handed them.
         @jax.custom_jvp
-        def users_function(values: list[Any], inputs: tuple[Any, ...]) -> list[Any]:
+        def users_function(values: list[Array], inputs: tuple[Array, ...]) -> list[Array]:
             return list(self.operation(dict(zip(self.reads, values, strict=True)), *inputs))
 
-        def derivative(primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
+        def derivative(primals: Any, tangents: Any) -> tuple[list[Array], list[Any]]:
             values, inputs = primals
             constants = dict(zip(self.reads, values, strict=True))
             own = slice(self.closed_over, None)
@@ -172,8 +172,8 @@ class CustomDerivative:
 
 
 def _apply(
-    rule: Rule | NoRule, constants: Constants, inputs: Sequence[Any], tangents: Sequence[Any]
-) -> tuple[list[Any], dict[int, Any]]:
+    rule: Rule | NoRule, constants: Constants, inputs: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[list[Array], dict[int, Array]]:
     """The results, and by position those of their tangents that are not 0."""
     if isinstance(rule, NoRule):
         raise TypeError(rule.message)
@@ -186,7 +186,7 @@ def _apply(
     return outputs[:count], dict(zip(moved, outputs[count:], strict=True))
 
 
-def _total(result: Any, changes: list[Any]) -> Any:
+def _total(result: Array, changes: list[Array]) -> Array | SymbolicZero:
     if not changes or changes[0].dtype == jax.dtypes.float0:
         return zero_from_primal(result, symbolic_zeros=True)
     return sum(changes[1:], changes[0])

@@ -5,12 +5,13 @@ a grid in space holds many. On the halves it is Radau's method at order 2, and d
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 
 from fpinn.kernels.caputo import Caputo
 from fpinn.kernels.kernel import Kernel, Place, PowerLaw, Rules, Stencil
+from fpinn.operators.blocks import by_block
 from fpinn.shapes import AtNodes, AtPoints, PerComponent, PerMode, Scalar, Span, Weights
 
 
@@ -20,18 +21,23 @@ class _TwoStages(Stencil):
 
     half: Stencil
 
+    @property
+    def _nodes(self) -> int:
+        """Their number. They come first among the points."""
+        return self.weights.shape[-1]
+
     def recall(self, modes: PerMode) -> AtPoints:
         of_f, of_v = map(self.half.recall, jnp.split(modes, 2, axis=-2))
-        return of_v + _applied(self.half.weights, of_f)
+        return of_v + by_block(self.half.weights, of_f[..., : self._nodes])
 
     def magnitude(self, modes: PerMode) -> AtPoints:
         of_f, of_v = jnp.split(modes, 2, axis=-2)
-        of_f = replace(self.half, free=0.0).magnitude(of_f)
-        return self.half.magnitude(of_v) + _applied(jnp.abs(self.half.weights), of_f)
+        of_f = replace(self.half, free=0.0).magnitude(of_f)[..., : self._nodes]
+        return self.half.magnitude(of_v) + by_block(jnp.abs(self.half.weights), of_f)
 
     def absorb(self, modes: PerMode, response: AtNodes, f: AtNodes) -> PerMode:
         of_f, of_v = jnp.split(modes, 2, axis=-2)
-        v = (self.half.recall(of_f) + _applied(self.half.weights, f))[..., : f.shape[-1]]
+        v = (self.half.recall(of_f) + by_block(self.half.weights, f))[..., : self._nodes]
         return jnp.concatenate(
             [self.half.absorb(of_f, v, f), self.half.absorb(of_v, response, v)], -2
         )
@@ -45,7 +51,7 @@ class CaputoInHalves(Kernel):
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:
         return order.min() / 2
 
-    def tables(self, rules: Rules) -> Any:
+    def tables(self, rules: Rules) -> tuple[Weights, Weights, PerMode]:
         return Caputo().tables(_halved(rules))
 
     def stencil(self, rules: Rules, place: Place) -> Stencil:
@@ -59,8 +65,3 @@ class CaputoInHalves(Kernel):
 
 def _halved(rules: Rules) -> Rules:
     return rules._replace(order=rules.order / 2)
-
-
-def _applied(weights: Weights, values: AtPoints) -> AtPoints:
-    """To the values at the nodes, which come first among the points."""
-    return jnp.einsum("cpn,...cn->...cp", weights, values[..., : weights.shape[-1]])

@@ -20,6 +20,8 @@ _AGREEMENT = 1e-9  # of the two inversions
 _VAST = np.array([1e50, 1e60, 1e70], complex)  # a transform that levels off here has a limit
 _OVERFLOWING = 1e15  # from here on, a power of s in a denominator may overflow
 _LEVEL = 0.01  # the most that it may still change
+_STARTING = 1e30, 1e8  # s, per span, that stands for the start; less where a limit would swamp K
+_LEAST_POWER = 0.05  # for a kernel that starts like a logarithm, whose own power is 0
 
 
 class Laplace(Kernel):
@@ -33,7 +35,7 @@ class Laplace(Kernel):
     mode_spacing: ClassVar[float] = inverse_laplace.MODE_SPACING
     shortest_lag: ClassVar[float] = 1e-32
 
-    def __init__(self, transform: Callable[[Any], Any]) -> None:
+    def __init__(self, transform: Callable[[Scalar], Scalar]) -> None:
         require_float64("A Laplace kernel")
         self.transform = trace_elementwise(transform, "The transform", complex)
 
@@ -58,8 +60,8 @@ class Laplace(Kernel):
         return order, jnp.where(value == 0, _VAST[0].real ** -2, value)
 
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:
-        s = jnp.where(self._instant() == 0, 1e30, 1e8) / (t_span[1] - t_span[0])
-        return super().start_power(self._order_at(s)[0].clip(0.05), t_span)
+        s = jnp.where(self._instant() == 0, *_STARTING) / (t_span[1] - t_span[0])
+        return super().start_power(self._order_at(s)[0].clip(_LEAST_POWER), t_span)
 
     def tables(self, rules: Rules) -> tuple[Array, Vector]:
         def in_spans(s: Array) -> Array:

@@ -5,14 +5,14 @@ t0 (Diethelm, Garrappa, Giusti and Stynes, arXiv:2006.15237).
 """
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 
 from fpinn.kernels.caputo import Caputo
 from fpinn.kernels.kernel import Kernel, Place, PowerLaw, Rules, Stencil, number
 from fpinn.operators.quadrature import interpolation, nodes_and_checks, radau_nodes
-from fpinn.shapes import PerComponent, Scalar, Span
+from fpinn.shapes import PerComponent, PerMode, Scalar, Span, Weights
 
 
 class AtanganaBaleanu(Kernel):
@@ -20,7 +20,7 @@ class AtanganaBaleanu(Kernel):
 
     highest_order: ClassVar[int] = 1
 
-    def __init__(self, normalization: Any = 1) -> None:
+    def __init__(self, normalization: Scalar = 1) -> None:
         self.normalization = number(normalization, "normalization", positive=True)
 
     def _integral_order(self, order: PerComponent) -> PerComponent:
@@ -32,7 +32,7 @@ class AtanganaBaleanu(Kernel):
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:
         return self._integral_order(order).min()
 
-    def tables(self, rules: Rules) -> Any:
+    def tables(self, rules: Rules) -> tuple[Weights, Weights, PerMode]:
         return Caputo().tables(self._of_integral(rules))
 
     def stencil(self, rules: Rules, place: Place) -> Stencil:

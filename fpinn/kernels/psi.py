@@ -35,6 +35,8 @@ from fpinn.operators.quadrature import (
 from fpinn.shapes import Array, PerComponent, PerMode, Scalar, Span
 
 _START_POWER = 1 / 3  # about; it took the fewest windows on decay and logistic growth
+_EARLY = 1e-9  # of the span, where psi's own power is measured
+_NEARLY_WHOLE = 1e-3  # which leaves room for the bend of a smooth psi there
 _GAUSS_POINTS = 0.5 - 12**-0.5, 0.5 + 12**-0.5
 
 
@@ -43,7 +45,7 @@ class Psi(Kernel):
 
     shortest_lag: ClassVar[float] = 1e-16  # a mesh in t does not tell its lags in psi
 
-    def __init__(self, psi: Callable[[Any], Any]) -> None:
+    def __init__(self, psi: Callable[[Scalar], Scalar]) -> None:
         self.psi = trace_elementwise(psi, "psi")
 
     @property
@@ -70,9 +72,9 @@ class Psi(Kernel):
 
     def _own_power(self, t_span: Span) -> Scalar:
         """p / ceil(p), where psi starts like t^p: it is a polynomial in that power of t."""
-        near, twice = self.elapsed(t_span, np.array([1e-9, 2e-9]) * (t_span[1] - t_span[0]))
+        near, twice = self.elapsed(t_span, _EARLY * np.array([1, 2]) * (t_span[1] - t_span[0]))
         p = jnp.log2(twice / near)
-        return jnp.where(jnp.abs(p - jnp.round(p)) < 1e-3, 1, p / jnp.ceil(p))
+        return jnp.where(jnp.abs(p - jnp.round(p)) < _NEARLY_WHOLE, 1, p / jnp.ceil(p))
 
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:
         return whole_fraction(

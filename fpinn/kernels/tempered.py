@@ -5,7 +5,6 @@ differential equations, 2019, arXiv:1501.00376.
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 
@@ -20,7 +19,7 @@ _START_POWER = 0.27  # about; it took the fewest windows on decay and logistic g
 class Tempered(Kernel):
     """A power-law memory that is cut off after a time of about 1 / `tempering`."""
 
-    def __init__(self, tempering: Any) -> None:
+    def __init__(self, tempering: Scalar) -> None:
         self.tempering = number(tempering, "tempering")
 
     def start_power(self, order: PerComponent, t_span: Span) -> Scalar:

@@ -24,7 +24,7 @@ _SURPRISE = 8  # how much worse than at the check points a polynomial may fit be
 class VariableOrder(Differential):
     """Caputo's derivative with the order `order(t)`, which must stay above 0 and at most 1."""
 
-    def __init__(self, order: Callable[[Any], Any]) -> None:
+    def __init__(self, order: Callable[[Scalar], Scalar]) -> None:
         self.order = trace_elementwise(order, "The order function")
 
     @property

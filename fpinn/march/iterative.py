@@ -12,6 +12,7 @@ from fpinn._jax import lapack
 from fpinn._jax.compiled import differentiated_as
 from fpinn.equations.structured import Structured
 from fpinn.march import krylov
+from fpinn.operators.blocks import by_block
 from fpinn.shapes import Array, AtNodes, AtPoints, Jacobian, PerComponent, Scalar, Weights
 
 _FINEST = 0.6  # as a power of the precision; stiffness costs the other digits
@@ -77,12 +78,3 @@ def _iterated(
         lambda x: operator(x * unit) / unit, lambda x: inverse(x * unit) / unit, b / unit, rtol
     )
     return x * unit * jnp.where(left <= jnp.minimum(_SLACK * rtol, _MOST_LEFT), 1, np.nan)
-
-
-def by_block(matrices: Weights, values: AtNodes) -> AtPoints:
-    """Each block's matrix applied to the values of its components."""
-    *samples, components, nodes = values.shape
-    if len(matrices) == 1:
-        return values @ matrices[0].T
-    runs = values.reshape(*samples, len(matrices), -1, nodes)
-    return jnp.einsum("bpn,...bcn->...bcp", matrices, runs).reshape(*samples, components, -1)

@@ -18,7 +18,8 @@ from fpinn.shapes import Array, Flag, PerComponent, Scalar, Vector
 
 _NEWTON_STEPS = 6
 _CONTRACTION = 0.25  # a second Newton step this much smaller than the first stays on the branch
-_LEAST_STRIDE = 1e-14
+_LEAST_STRIDE = 1e-14  # of the jump; a branch that needs less has folded back
+_RESIDUAL_IN_ULPS, _STEP_IN_ULPS = 4, 1e3  # that rounding alone explains
 
 
 class _Branch(NamedTuple):
@@ -52,8 +53,8 @@ def after_jump(
             size = rhs.moduli(size + jnp.abs(v) + jnp.abs(base))
             coupling = linearisation.amplifying(gain)[..., 0]
             # Where the branch turns sharply, a residual that is all rounding gives a long step.
-            settled = (jnp.abs(residual) <= 4 * eps * size).all()
-            beyond_rounding = ~settled * jnp.maximum(jnp.abs(step) - 1e3 * eps * size, 0).max()
+            settled = (jnp.abs(residual) <= _RESIDUAL_IN_ULPS * eps * size).all()
+            beyond_rounding = ~settled * (jnp.abs(step) - _STEP_IN_ULPS * eps * size).max(initial=0)
             return v - step, (beyond_rounding, _past_a_fold(coupling) & (residual != 0).any())
 
         v, (steps, folded) = jax.lax.scan(newton, branch.u, length=_NEWTON_STEPS)

@@ -62,15 +62,8 @@ class Past(NamedTuple):
 
     def opened(self, system: System, window: Mesh, power: Scalar) -> Self:
         """With `window` in it, as yet without values."""
-        row = (
-            window.origin,
-            window.start,
-            window.width,
-            power,
-            self._smoothness(system, window),
-            0,
-            0,
-        )
+        smoothness = self._smoothness(system, window)
+        row = window.origin, window.start, window.width, power, smoothness, 0, 0
         rows = (
             jnp.asarray(old).at[self.place].set(new) for old, new in zip(self[1:], row, strict=True)
         )
@@ -100,9 +93,8 @@ class Past(NamedTuple):
         )
         age = (self.place - np.arange(len(self.start))) % len(self.start)
         # The last node before an echo must not see the segment that begins there.
-        begun = (apart >= -same_time(system)) | (
-            apart + (window.end - window.origin) > same_time(system)
-        )
+        length = window.end - window.origin
+        begun = (apart >= -same_time(system)) | (apart + length > same_time(system))
         place = jnp.where((into >= 0) & begun[:, None], age, len(age)).argmin(axis=-1)
         fraction = jnp.take_along_axis(into, place[..., None], -1)[..., 0] / self.width[place]
         x = jnp.where(fraction > 0, jnp.where(fraction > 0, fraction, 1) ** self.power[place], 0)
@@ -118,9 +110,8 @@ class Past(NamedTuple):
         origins = jnp.append(self.origin, window.origin)
         smoothness = jnp.append(self.smoothness, self._smoothness(system, window))
         echoes = origins[:, None] + system.lags
-        coming = (echoes > window.origin + same_time(system)) & (smoothness < _SMOOTH_ENOUGH)[
-            :, None
-        ]
+        rough = smoothness[:, None] < _SMOOTH_ENOUGH
+        coming = rough & (echoes > window.origin + same_time(system))
         return jnp.where(coming, echoes, np.inf).min()
 
     def _smoothness(self, system: System, window: Mesh) -> Scalar:

@@ -6,7 +6,7 @@ singular point stays at the start of a window when a dose, a lag or a switch mov
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from fpinn._jax.arrays import choose
 from fpinn._jax.derivatives import for_any_in_batch, without_derivative
 from fpinn._jax.forward import with_value
 from fpinn.equations.system import System
-from fpinn.march.audit import OVERSHOOT, Path
+from fpinn.march.audit import OVERSHOOT, Path, about_to_switch
 from fpinn.march.mesh import Mesh
 from fpinn.march.past import same_time
 from fpinn.march.record import Record
@@ -40,6 +40,13 @@ class _Row(NamedTuple):
     is_last: Flag  # of its segment
     used: Flag
 
+    @classmethod
+    def of(cls, record: Record, count: Count) -> Self:
+        held_next, start_next = (jnp.roll(x, -1, 0) for x in (record.held, record.window.start))
+        used = np.arange(record.window.size) < count
+        own = record.window, record.u_start, record.u, record.held
+        return cls(*own, held_next, start_next == 0, used)
+
 
 def replay(
     system: System, nudged: Nudged, record: Record, count: Count, modes: Modes, empty: Memory
@@ -48,33 +55,17 @@ def replay(
 
     The row after them must begin a segment. `nudged` tells which of the system's numbers vary.
     """
-    capacity, _, nodes = record.u.shape
-    rules = make_rules(system, nodes, modes)
+    rules = make_rules(system, record.u.shape[2], modes)
     accuracy = Accuracy(jnp.abs(record.u).max(axis=(0, 2)), 0.0, 1.0)  # one Newton step
     first = empty._replace(u_end=system.initial[0]), system.t_span[0]
-    following = jax.tree.map(
-        lambda rows: jnp.roll(rows, -1, axis=0), (record.held, record.window.start)
-    )
-    rows = _Row(
-        record.window,
-        record.u_start,
-        record.u,
-        record.held,
-        following[0],
-        following[1] == 0,
-        np.arange(capacity) < count,
-    )
-
+    rows = _Row.of(record, count)
     first_row = jax.tree.map(lambda field: field[0], rows)
 
     def advance(carry: tuple[Memory, Scalar], row: _Row) -> tuple:
         # In a batch, a solve that has ended repeats its first window, which is sure to be finite.
-        used = row.used
-        (memory, origin), row = choose(used, (carry, row), (first, first_row))
-        window, memory = (
-            row.window._replace(origin=with_value(origin, row.window.origin)),
-            memory._replace(held=row.held),
-        )
+        (memory, origin), row = choose(row.used, (carry, row), (first, first_row))
+        window = row.window._replace(origin=with_value(origin, row.window.origin))
+        memory = memory._replace(held=row.held)
 
         end = next_stop(system, memory, window)
         solve = partial(
@@ -82,11 +73,8 @@ def replay(
         )
         if row.held.size:
             end = _end_on_a_switch(solve(window).path, nudged, memory, row, end)
-        window = window._replace(
-            width=jnp.where(
-                row.is_last, with_value(end - window.origin, window.width), window.width
-            )
-        )
+        stretched = with_value(end - window.origin, window.width)
+        window = window._replace(width=jnp.where(row.is_last, stretched, window.width))
         solved = solve(window)
         output = window.origin, window.width, solved.path.power, solved.u_start, solved.iterate.u
         return (solved.after, jnp.where(row.is_last, end, origin)), output
@@ -130,18 +118,13 @@ def _end_on_a_switch(path: Path, nudged: Nudged, memory: Memory, row: _Row, stop
 
     def margins_and_stop(step: Scalar) -> tuple[Vector, Scalar]:
         system = nudged(step)
-        moved = fixed._replace(
-            system=system._replace(rhs=rhs_on(system, row.window).holding(row.held))
-        )
-        return moved.read(width)[1].margins[:, 0], next_stop(
-            system, stop_gradient(memory), row.window
-        )
+        system = system._replace(rhs=rhs_on(system, row.window).holding(row.held))
+        reading = fixed._replace(system=system).read(width)[1]
+        return reading.margins[:, 0], next_stop(system, stop_gradient(memory), row.window)
 
     margin, slope = margins(fixed, width)
     drift, stop_drift = jax.jvp(margins_and_stop, (0.0,), (1.0,))[1]
-    here = (row.held != row.held_next) & (
-        jnp.abs(margin) < -slope * OVERSHOOT * jnp.ptp(system.t_span)
-    )
+    here = (row.held != row.held_next) & about_to_switch(margin, slope, system)
     moves = here & (rhs.watch.of_state | (drift != 0))
     follows, switch, offset = moves.any(), moves.argmax(), width
     for _ in range(2):  # Newton's steps; the second makes the second derivative right too

@@ -13,10 +13,11 @@ from fpinn._jax.derivatives import for_any_in_batch
 from fpinn.equations.rhs import Rhs
 from fpinn.equations.system import System
 from fpinn.kernels.kernel import Place, Rules, Stencil
-from fpinn.march.iterative import Iterative, by_block
+from fpinn.march.iterative import Iterative
 from fpinn.march.linearisation import Linearisation, linearisation_of
 from fpinn.march.mesh import Mesh
 from fpinn.march.past import Lagged, Past, same_time
+from fpinn.operators.blocks import by_block
 from fpinn.operators.memory import STRIDE, Modes
 from fpinn.operators.quadrature import (
     fine_interpolation,

@@ -18,6 +18,9 @@ _POLE_RATIO, _STEPS = 10, 12  # a mode between two poles gains 1e5 on those that
 # Which mode grows fastest depends on the order, so the outermost in each direction counts.
 _DIRECTIONS = np.exp(1j * np.pi * np.array([-0.45, -0.25, 0, 0.15, 0.3, 0.45]))
 _INNER_RTOL, _MOST_INNER_STEPS = 1e-5, 100  # of a solve with incomplete factors
+_OFFSET = 1.1  # keeps a pole off a bound that is itself an eigenvalue
+_NEARLY_REAL = 1e-3  # an angle from the negative axis within which no order makes a mode grow
+_BREAKDOWN = 1e-10  # of a new direction: the rest is rounding
 _BALANCINGS = 4
 SIZE = 2 * len(_DIRECTIONS)
 
@@ -34,10 +37,11 @@ def fastest_modes(pattern: Pattern, above_order_one: bool, values: np.ndarray) -
         right, height = np.minimum((right, height), _bounds(pattern, values, needs_height=True))
         top = max(np.hypot(max(right, 0), height), _HARMLESS)
         poles = top / _POLE_RATIO ** np.arange(np.log(top / _HARMLESS) / np.log(_POLE_RATIO) + 1e-9)
-        # The shift keeps a pole off a bound that is itself an eigenvalue.
-        found = np.concatenate([_near(pattern, values, 1.1 * pole) for pole in poles] + [[-1]])
+        found = np.concatenate([_near(pattern, values, _OFFSET * pole) for pole in poles] + [[-1]])
         found = np.minimum(found.real, right) + 1j * np.minimum(abs(found.imag), height)
-        found = found[abs(found.imag) >= -found.real * (1e-3 if above_order_one else np.inf)]
+        found = found[
+            abs(found.imag) >= -found.real * (_NEARLY_REAL if above_order_one else np.inf)
+        ]
         found = np.append(found, 0)
     chosen = found[(found[:, None] / _DIRECTIONS).real.argmax(axis=0)]
     return np.kron(np.diag(chosen.real), np.eye(2)) + np.kron(
@@ -102,7 +106,7 @@ def _arnoldi(operator: Callable[..., np.ndarray], size: int) -> tuple[np.ndarray
             image -= np.einsum("kc,k->c", basis[: k + 1], shares)
             projected[: k + 1, k] += shares
         projected[k + 1, k] = length = np.sqrt(np.sum(image**2))
-        if length < 1e-10 * abs(projected[:, k]).max():
+        if length < _BREAKDOWN * abs(projected[:, k]).max():
             break  # the basis holds all that the start does
         basis[k + 1] = image / length
     ritz, vectors = np.linalg.eig(projected[: k + 1, : k + 1])
