@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fpinn.pde.definition import Definition
+from fpinn.pde.domains import Box
+from fpinn.pde.features import narrow_features
 from fpinn.pde.spectral import refinement
 from fpinn.pde.spectral.elements import THINNEST, Element, Elements, Rule, fejer
-from fpinn.pde.spectral.grid import product
 from fpinn.pde.spectral.samples import Probe, Samples, probe
 from fpinn.shapes import Array, Vector
 
@@ -124,24 +125,9 @@ def resolves_u0(samples: Samples, found: Probe, scale: Scale) -> bool:
 
 def hidden(definition: Definition, samples: Samples, found: Probe) -> list[Vector]:
     """The places of bands and spikes that are narrow enough to lie between the samples."""
-    lines = [*map(samples.line, range(len(samples.layout)))]
-    spacing, bounds = np.array([np.diff(line).max() for line in lines]), samples.bounds
-    count, places = round(_ZOOM_POINTS ** (1 / len(lines))), []
-    corners = np.ravel_multi_index(
-        product([np.array([0, count - 1])] * len(lines)).T, [count] * len(lines)
-    )
-    for suspect in np.flatnonzero(found.suspects.may_hide):
-        place, reach, seen = np.asarray(found.suspects.places[suspect]), spacing, []
-        while (reach > THINNEST**1.5 * (bounds[1] - bounds[0])).any():
-            first, last = np.clip([place - reach, place + reach], *bounds)
-            box = np.linspace(first, last, count)
-            near = probe(definition, bounds, product([*box.T]))
-            place, reach = np.asarray(near.suspects.places[suspect]), 2 * reach / (count - 1)
-            seen.append(_finite(np.array(_quantities(near))))
-        around, within = seen[0][:, corners], np.hstack(seen)
-        beyond = np.maximum(
-            within.max(axis=1) - around.max(axis=1), around.min(axis=1) - within.min(axis=1)
-        )
-        if (beyond > _STANDS_OUT * np.abs(within).max(axis=1)).any():
-            places.append(place)
-    return places
+    if not found.may_hide:
+        return []
+    lines = map(samples.line, range(len(samples.layout)))
+    spacing = max(np.diff(line).max() / np.ptp(line) for line in lines)
+    narrow = narrow_features(definition, Box(*samples.bounds), 2 * spacing, _STANDS_OUT)
+    return [*narrow.x[narrow.width < np.inf]]

@@ -1,6 +1,5 @@
 """A PDE's data on points far closer together than any grid's, so that nothing hides in between."""
 
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -11,28 +10,18 @@ from scipy.linalg import block_diag
 
 from fpinn._jax.arrays import array_module, padded
 from fpinn._jax.compiled import bounded_jit
-from fpinn._jax.watching import Varies, Watch
 from fpinn.pde.definition import Definition
-from fpinn.pde.jet import RANKS
+from fpinn.pde.features import any_state, may_hide
 from fpinn.pde.spectral.elements import FINE, fejer, gauss
 from fpinn.pde.spectral.grid import product
 from fpinn.pde.spectral.plan import Layout
-from fpinn.shapes import Array, Points, Scalar, Vector
+from fpinn.shapes import Array, Flag, Points, Scalar, Vector
 
 _SAMPLES = {1: 4096, 2: 480}  # along each axis: twice the points of the largest grid, or more
 _SHARES_OF_THE_SPAN = 0.004, 0.23, 0.51, 0.77, 0.99
-_ANY_STATE = 0.7  # for u and its derivatives, so that every coefficient shows
 _INSIDE, _STEP = 1e-12, 1e-6  # in widths of the domain: next to a side, and for the slope there
-_FAR_FROM_A_SPIKE = 3.0  # as a phase: the argument of an exp is beyond 10 at every point
 
 Bounds = Float[Array, "2 dimension"]
-
-
-class Suspects(NamedTuple):
-    """For each jump and each steep function in the data, where among the points it is nearest."""
-
-    places: Points
-    may_hide: Bool[Array, " suspects"]
 
 
 class Probe(NamedTuple):
@@ -44,14 +33,14 @@ class Probe(NamedTuple):
     varies: Bool[Array, " *points"]  # whether that changes with the time or the state
     boundary: Float[Array, "sides times fields *points"]  # across from each point
     mismatch: Float[Array, "sides fields *points"]  # of u0 there, in units of u
-    suspects: Suspects
+    may_hide: Flag  # whether a spike or a band may lie between the points
 
 
 @bounded_jit
 def probe(definition: Definition, bounds: Bounds, points: Points) -> Probe:
     (t0, t1), (fields, dimension) = definition.in_time.t_span, (definition.fields, bounds.shape[1])
     times, widths = t0 + (t1 - t0) * np.array(_SHARES_OF_THE_SPAN), bounds[1] - bounds[0]
-    state = {name: jnp.full((fields, dimension**rank), _ANY_STATE) for name, rank in RANKS.items()}
+    state = any_state(fields, dimension)
 
     def diffusivity(t: Scalar, x: Vector, axis: Array, own: Array) -> Scalar:
         change = jax.tree.map(jnp.zeros_like, state)
@@ -89,24 +78,12 @@ def probe(definition: Definition, bounds: Bounds, points: Points) -> Probe:
         values = [side.value(times[2], beside(x, index, 0.0)) for index, side in sides if side]
         return [definition.initial(x), definition.rhs(times[2], x, state), *values]
 
-    return Probe._make([*jax.vmap(at, 0, -1)(points), _suspects(data, points)])
+    return Probe._make([*jax.vmap(at, 0, -1)(points), may_hide(data, points)])
 
 
 @bounded_jit
 def _initial(definition: Definition, points: Points) -> Array:
     return jax.vmap(definition.initial, 0, -1)(points)
-
-
-def _suspects(data: Callable[[Vector], list[Array]], points: Points) -> Suspects:
-    """The data are watched as a right-hand side is, with the place for the time."""
-    watch = Watch.of(jax.make_jaxpr(data)(points[0]), [Varies.WITH_TIME])
-    undecided = jnp.full(watch.of_state.size, np.nan)
-    reading = jax.vmap(lambda x: watch([x], undecided, jnp.zeros_like(undecided))[1], 0, 1)(points)
-    distances = jnp.abs(jnp.concatenate([reading.margins[watch.jumps], reading.phases]))
-    distances = jnp.where(jnp.isnan(distances), np.inf, distances)
-    is_a_jump = np.arange(len(distances)) < watch.jumps.sum()
-    may_hide = is_a_jump | (distances.min(axis=1) > _FAR_FROM_A_SPIKE)
-    return Suspects(points[distances.argmin(axis=1)], may_hide)
 
 
 class Samples(NamedTuple):
@@ -138,7 +115,7 @@ class Samples(NamedTuple):
     def taken(self, definition: Definition) -> Probe:
         """The data, with an axis for each of space."""
         found = probe(definition, self.bounds, self._points())
-        return Probe._make([*map(self._on_axes, found[:-1]), found.suspects])
+        return Probe._make([*map(self._on_axes, found[:-1]), found.may_hide])
 
     def initial(self, definition: Definition) -> Array:
         """The initial values alone, which cost far less."""
