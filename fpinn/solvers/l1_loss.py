@@ -1,10 +1,9 @@
 """The loss of "Fractional Artificial Neural Networks for Growth Models"."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from fpinn._jax.arrays import is_traced
@@ -15,7 +14,7 @@ from fpinn.operators.l1 import caputo_l1
 from fpinn.solvers import l1_training
 
 
-def l1_loss(network: nn.Module, weights: Any, problem: Problem, t: ArrayLike) -> jax.Array:
+def l1_loss(network: nn.Module, weights: PyTree, problem: Problem, t: ArrayLike) -> jax.Array:
     """The paper's loss (its equation 3), for a training loop of your own.
 
     With g(t) = u0 + (t - t0) N(t), it is the root of the sum of (D^order g - rhs(t, g))^2 over

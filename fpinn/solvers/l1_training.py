@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import lax
+from jaxtyping import Float, PyTree
 
 from fpinn._jax.arrays import full_precision, product
 from fpinn._jax.chunks import scan_chunks
@@ -17,6 +18,7 @@ from fpinn._jax.compiled import bounded_jit
 from fpinn.equations.system import System
 from fpinn.operators import l1_sums
 from fpinn.operators.l1 import caputo_l1
+from fpinn.shapes import Array, PerComponent, Scalar, Vector
 from fpinn.solvers.pinn.optimizer import optax_step
 from fpinn.solvers.trainable import first_rates
 from fpinn.solvers.trial import Frame
@@ -25,7 +27,9 @@ MAX_GRADING = 20
 _MATRIX_ENTRIES = 2**21  # beyond this, the linear-time sum is quicker than a stored matrix
 _CHUNK = 4096
 _GROWING = 0.5  # the share of the steps during which the span grows
-_LEARNING_RATE = 3e-3
+_LEARNING_RATE, _WARM_UP = 3e-3, 100  # and the steps in which it is reached
+_PAPERS_ORDER, _PAPERS_RATE = 0.7, 10  # its hardest case
+_LEAST_SIZE = 0.1  # of the scale, which stands in for |u| while that is smaller
 
 
 class SigmoidNetwork(nn.Module):
@@ -57,7 +61,7 @@ default_network = lru_cache(maxsize=64)(SigmoidNetwork)
 def default_optimizer(steps: int) -> optax.GradientTransformation:
     """Adam, with a rate that is steady while the span grows and then falls."""
     growing = int(_GROWING * steps)
-    steady = optax.linear_schedule(_LEARNING_RATE / 100, _LEARNING_RATE, 100)
+    steady = optax.linear_schedule(_LEARNING_RATE / _WARM_UP, _LEARNING_RATE, _WARM_UP)
     falling = optax.cosine_decay_schedule(_LEARNING_RATE, steps - growing, 1e-3)
     return optax.adam(optax.join_schedules([steady, falling], [growing]), b2=0.99)
 
@@ -65,7 +69,7 @@ def default_optimizer(steps: int) -> optax.GradientTransformation:
 class Recipe(NamedTuple):
     """What a loop is compiled for. A module may hold lists, but its methods can be hashed."""
 
-    init: Callable[..., Any]
+    init: Callable[..., PyTree]
     apply: Callable[..., Any]
     optimizer: optax.GradientTransformation
     steps: int
@@ -77,41 +81,43 @@ class Mesh(NamedTuple):
     """What the loss needs besides the weights. Its first time is t0, which has no residual."""
 
     system: System
-    coordinate: Array  # evenly spaced in [0, 1]: the network's input
-    elapsed: Array  # the time since t0
+    coordinate: Vector  # evenly spaced in [0, 1]: the network's input
+    elapsed: Vector  # the time since t0
     frame: Frame  # its scale is a first guess at how far each component moves
-    power: Array  # of the coordinate in the trial solution
-    matrices: Array | None  # of the L1 scheme: one for all components, or one for each
+    power: PerComponent  # of the coordinate in the trial solution
+    matrices: (
+        Float[Array, "orders points points"] | None
+    )  # of the L1 scheme: one for all components, or one for each
 
 
 class State(NamedTuple):
     """All that a run needs to resume."""
 
-    weights: Any
+    weights: PyTree
     optimizer: optax.OptState
-    history: Array
-    best_weights: Any  # a steady learning rate leaves the last weights at a random spot
-    best_loss: Array
+    history: Vector
+    best_weights: PyTree  # a steady learning rate leaves the last weights at a random spot
+    best_loss: Scalar
 
 
 def default_grading(system: System, points: int) -> float:
     """The grading that resolves the start as a uniform mesh does in the paper's hardest case.
 
-    A solution starts as a series in rate * t^order. The paper goes to order 0.7 at a rate of 10.
+    A solution starts as a series in rate * t^order.
     """
     rates = np.abs(_own_rates(system)) * np.diff(system.t_span) ** system.order
-    excess = np.log(np.maximum(np.nan_to_num(rates, posinf=0) / 10, 1)) / np.log(points)
-    return float(np.clip(np.max((0.7 + excess) / system.order), 1, MAX_GRADING))
+    excess = np.log(np.maximum(np.nan_to_num(rates, posinf=0) / _PAPERS_RATE, 1)) / np.log(points)
+    return float(np.clip(np.max((_PAPERS_ORDER + excess) / system.order), 1, MAX_GRADING))
 
 
 @bounded_jit
-def _own_rates(system: System) -> Array:
+def _own_rates(system: System) -> PerComponent:
     return jnp.diag(jax.jacfwd(system.rhs, 1)(system.t_span[0], system.initial[0]))
 
 
 def make_mesh(system: System, points: int, grading: float) -> Mesh:
     """The mesh of `points` steps whose times go as the coordinate to the power `grading`."""
-    coordinate: Any = np.linspace(0, 1, points + 1, dtype=system.order.dtype)
+    coordinate: Vector = np.linspace(0, 1, points + 1, dtype=system.order.dtype)
     elapsed = np.diff(system.t_span) * coordinate**grading
     orders = system.order[:1] if np.ptp(system.order) == 0 else system.order
     matrices = _matrices(elapsed, orders) if len(orders) * points**2 <= _MATRIX_ENTRIES else None
@@ -128,7 +134,7 @@ _matrices = jax.jit(jax.vmap(l1_sums.matrix, (None, 0)))
 
 
 @bounded_jit
-def _scale(system: System, elapsed: Array) -> Array:
+def _scale(system: System, elapsed: Vector) -> PerComponent:
     duration = elapsed[-1] ** system.order
     drift = jnp.nanmean(jnp.abs(first_rates(system, elapsed)), axis=0) * duration
     drift /= jnp.fmax(-_own_rates(system) * duration, 1)  # a decay ends the drift early
@@ -136,7 +142,7 @@ def _scale(system: System, elapsed: Array) -> Array:
     return jnp.where(scale > 0, scale, jnp.where(scale.max() > 0, scale.max(), 1))
 
 
-def outputs(apply: Callable[..., Any], weights: Any, inputs: Array, components: int) -> Array:
+def outputs(apply: Callable[..., Any], weights: PyTree, inputs: Array, components: int) -> Array:
     """A network at a vector of inputs, with a column for each component."""
 
     def evaluate(inputs: Array) -> Array:
@@ -155,7 +161,7 @@ def outputs(apply: Callable[..., Any], weights: Any, inputs: Array, components: 
 
 
 @partial(bounded_jit, static_argnames="recipe")
-def change(recipe: Recipe, weights: Any, mesh: Mesh, coordinate: Array) -> Array:
+def change(recipe: Recipe, weights: PyTree, mesh: Mesh, coordinate: Vector) -> Array:
     """The trial solution less u0."""
     values = outputs(recipe.apply, weights, coordinate, len(mesh.frame.scale))
     factor = coordinate[:, None] ** mesh.power
@@ -193,7 +199,7 @@ def train(recipe: Recipe, mesh: Mesh, state: State, first: int, last: int) -> St
     return lax.fori_loop(first, last, take_step, state)
 
 
-def _losses(recipe: Recipe, mesh: Mesh, reach: Array, weights: Any) -> tuple[Array, Array]:
+def _losses(recipe: Recipe, mesh: Mesh, reach: Scalar, weights: PyTree) -> tuple[Scalar, Scalar]:
     """The loss to train on, and the paper's loss over the whole span."""
     u0, times = mesh.system.initial[0], mesh.system.t_span[0] + mesh.elapsed[1:]
     rhs = partial(jax.vmap(mesh.system.rhs), times)
@@ -206,7 +212,7 @@ def _losses(recipe: Recipe, mesh: Mesh, reach: Array, weights: Any) -> tuple[Arr
     if recipe.grow_span:
         # Growth amplifies an error as much as it does u, so a residual counts relative to |u| so
         # far. The gradient must pass through that size, or shrinking u would seem to be a gain.
-        floor = jnp.maximum(jnp.abs(u0) / mesh.frame.scale, 0.1)
+        floor = jnp.maximum(jnp.abs(u0) / mesh.frame.scale, _LEAST_SIZE)
         size = jnp.maximum(lax.cummax(jnp.abs(u) / mesh.frame.scale, axis=0), floor)
         reached = jnp.clip((reach - mesh.coordinate[:-1, None]) * len(u), 0, 1)
         unitless *= reached / size
@@ -224,7 +230,7 @@ def _derivative(mesh: Mesh, u: Array, uniform: bool) -> Array:
     return product("cnk,kc->nc", mesh.matrices, jnp.diff(u, axis=0))
 
 
-def norm(residuals: Array) -> Array:
+def norm(residuals: Array) -> Scalar:
     """The root of the sum of squares, with a gradient of 0 at 0."""
     squares = jnp.sum(residuals**2)
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))

@@ -28,13 +28,17 @@ from fpinn.solvers.method import Method
 from fpinn.solvers.trainable import (
     check_training,
     checked_widths,
-    digest,
     named_weights,
     problem_digest,
+    run_identity,
 )
 from fpinn.solvers.verdict import failure
 
 _CHUNK = 1000  # steps between two checkpoints, and between two reports of progress
+_BEFORE_THE_END = 0.05  # of the span that has a solution, where a network stops short of a blow-up
+_WINDOWS, _SHRINKING = 64, 0.25  # of the stored curve: the even ones, and the ratio of the graded
+_REFERENCE_SHARE, _LOOSEST_REFERENCE = 0.01, 1e-4  # its tolerance, as a share of rtol and at most
+_SAMPLES, _PEAK_BETWEEN = 33, 1.05  # of the error on each window, and the margin for its peak
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +120,8 @@ class NeuralL1(Method):
         """The valid part of a network trained on most of the span that has a solution."""
         first, last = solvable.t_span
         try:
-            return self.run(problem.replace(t_span=(first, last - (last - first) / 20)), tolerance)
+            end = last - _BEFORE_THE_END * (last - first)
+            return self.run(problem.replace(t_span=(first, end)), tolerance)
         except SolveError as error:
             return error.solution
 
@@ -139,11 +144,11 @@ class NeuralL1(Method):
             return (frame.u_start + np.asarray(changes))[:, :shown]
 
         # A graded trial solution is singular at t0, so the windows shrink toward it.
-        shrinking = 0.25 ** np.arange(10 * math.ceil(grading), 0, -1)
+        shrinking = _SHRINKING ** np.arange(10 * math.ceil(grading), 0, -1)
         weights = named_weights(state.best_weights)
         return Solution.tabulated(
             trial,
-            np.r_[0, shrinking, 1:65] * (span / 64),
+            np.r_[0, shrinking, 1 : _WINDOWS + 1] * (span / _WINDOWS),
             t_span=problem.t_span,
             u0=problem.u0,
             order=problem.order,
@@ -171,23 +176,21 @@ class NeuralL1(Method):
 
     def _settings(self, recipe: Recipe, mesh: Mesh, state: State) -> dict[str, Any]:
         """What identifies a run."""
+        problem = problem_digest(mesh.system, mesh.elapsed, mesh.frame.scale)
+        losses = l1_training.train(recipe, mesh, state, 0, min(3, self.steps)).history[:3]
         return {
             "steps": int(self.steps),
             "points": int(self.points),
             "grading": self.grading and float(self.grading),
             "grow_span": recipe.grow_span,
             "seed": int(self.seed),
-            "the problem's digest": problem_digest(mesh.system, mesh.elapsed, mesh.frame.scale),
-            "the weights' shapes": [np.shape(leaf) for leaf in jax.tree.leaves(state.weights)],
-            "the digest of the first losses": digest(
-                l1_training.train(recipe, mesh, state, 0, min(3, self.steps)).history[:3], 4
-            ),
-        }
+        } | run_identity(problem, state.weights, losses)
 
 
 def _reference_tolerance(tolerance: Tolerance) -> Tolerance:
     finest = 100 * float(np.finfo(tolerance.atol.dtype).eps)
-    return Tolerance(min(max(tolerance.rtol / 100, finest), 1e-4), tolerance.atol / 100)
+    rtol = min(max(_REFERENCE_SHARE * tolerance.rtol, finest), _LOOSEST_REFERENCE)
+    return Tolerance(rtol, _REFERENCE_SHARE * tolerance.atol)
 
 
 def _valid_part(
@@ -195,7 +198,7 @@ def _valid_part(
 ) -> tuple[Solution | None, float]:
     """The part of `trained` that meets the tolerance, and the relative error of the whole."""
     # Each function's own windows resolve it, so together they resolve the difference.
-    x = np.linspace(0, 1, 33)[:, None]
+    x = np.linspace(0, 1, _SAMPLES)[:, None]
     times = np.concatenate(
         [
             (pieces.origin + (pieces.start + pieces.width * x ** (1 / pieces.power))).ravel()
@@ -203,8 +206,7 @@ def _valid_part(
         ]
     ).clip(*problem.t_span)
     exact, values = (np.asarray(u(times)).reshape(len(times), -1) for u in (reference, trained))
-    # The margin covers a peak between two samples.
-    errors = 1.05 * np.abs(values - exact) + np.ravel(reference.component_error)
+    errors = _PEAK_BETWEEN * np.abs(values - exact) + np.ravel(reference.component_error)
     errors[np.isnan(errors)] = np.inf
 
     window = np.searchsorted(trained.pieces.start[1:], times - problem.t_span[0])

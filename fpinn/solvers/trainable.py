@@ -14,6 +14,8 @@ from fpinn.checks import whole_number
 from fpinn.equations.system import System
 from fpinn.shapes import Array, PerComponent, Vector
 
+ANY_SHIFT = 0.37  # of the size of u: a change that is unlikely to leave a nonlinear term as it was
+
 
 def checked_widths(hidden: Any) -> tuple[int, ...]:
     """The widths of the hidden layers."""
@@ -50,12 +52,21 @@ def first_rates(system: System, elapsed: Vector) -> Array:
 
 def problem_digest(system: System, elapsed: Vector, scale: PerComponent) -> str:
     """What identifies a problem. Functions cannot be stored, so some of their values stand in."""
-    moved = system._replace(initial=system.initial + 0.37 * scale)
+    moved = system._replace(initial=system.initial + ANY_SHIFT * scale)
     rates = [abs(first_rates(at, elapsed)).sum(0) for at in (system, moved)]
-    return digest([system.order, system.initial, system.t_span, rates], 9)
+    return digest([system.order, system.initial, system.t_span, rates])
 
 
-def digest(tree: PyTree, digits: int) -> str:
+def run_identity(problem: str, weights: PyTree, first_losses: Vector) -> dict[str, Any]:
+    """What a checkpoint must share with a run, besides the settings. `problem` is a digest."""
+    return {
+        "the problem's digest": problem,
+        "the weights' shapes": [np.shape(leaf) for leaf in jax.tree.leaves(weights)],
+        "the digest of the first losses": digest(first_losses, 4),
+    }
+
+
+def digest(tree: PyTree, digits: int = 9) -> str:
     """A short hash of arrays to so few digits that different machines agree."""
     text = " ".join(
         f"{x:.{digits}g}" for leaf in jax.tree.leaves(tree) for x in np.ravel(leaf).tolist()

@@ -9,6 +9,8 @@ logarithm of x beyond a knee, in which a stiff start and any other power are smo
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -55,6 +57,18 @@ class Frame(NamedTuple):
     def values(self, inputs: Inputs, outputs: Array) -> Float[Array, "points components"]:
         """u, from the network's outputs."""
         return self.u_start + self.factors(inputs) * outputs
+
+
+@jax.custom_jvp
+def without_a_slope_at_0(elapsed: Array) -> Array:
+    """Zeros, which added to a network's curve make its slope at t0 NaN.
+
+    A network starts level, where a fractional solution mostly starts with an infinite slope.
+    """
+    return jnp.zeros_like(elapsed)
+
+
+without_a_slope_at_0.defjvps(lambda change, _, elapsed: change * jnp.where(elapsed > 0, 0, np.nan))
 
 
 def powers(mesh: Mesh, power: Scalar) -> Float[np.ndarray, " windows"]:

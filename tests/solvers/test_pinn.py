@@ -50,6 +50,7 @@ def test_every_layer_is_trained_and_the_networks_give_the_solution(logistic):
     np.testing.assert_allclose(
         logistic.network.apply(logistic.weights, TIMES), logistic(TIMES), atol=1e-11
     )
+    assert np.isnan(jax.grad(logistic.network.apply, 1)(logistic.weights, 0.0))
     early = fpinn.solve(models.logistic(), PINN(steps=8), rtol=math.inf)
     for name in (name for name in logistic.weights if name.startswith("params/")):
         assert np.any(early.weights[name] != logistic.weights[name])

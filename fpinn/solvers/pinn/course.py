@@ -29,7 +29,7 @@ from fpinn.solvers.pinn.optimizer import LevenbergMarquardt, Optimizer
 from fpinn.solvers.pinn.repair import Finding, reached, repaired
 from fpinn.solvers.pinn.state import AIM, Attempt, Ending, State, Trained
 from fpinn.solvers.pinn.training import LONGEST_ROUND, NODES, Round, Task, train
-from fpinn.solvers.trainable import digest, problem_digest
+from fpinn.solvers.trainable import problem_digest, run_identity
 from fpinn.solvers.trial import Frame, elapsed_at, powers
 
 _FIRST_ROUND, _ROUND = 10, 30  # second-order steps
@@ -114,6 +114,7 @@ class Course:
         """What identifies a run. Functions cannot be stored, so some of their values stand in."""
         system, scale = self.system, state.attempt.frame.scale
         elapsed = np.linspace(0, np.ptp(system.t_span), 257)
+        problem = problem_digest(system, elapsed, np.where(scale > 0, scale, 1))
         return {
             "rtol": math.inf if self.lenient else self.tolerance.rtol,
             "atol": self.tolerance.atol.tolist(),
@@ -122,12 +123,7 @@ class Course:
             "seed": self.seed,
             "breaks": system.bounds[1:-1].tolist(),
             "kernel": repr(system.kernel),
-            "the problem's digest": problem_digest(system, elapsed, np.where(scale > 0, scale, 1)),
-            "the weights' shapes": [
-                np.shape(leaf) for leaf in jax.tree.leaves(state.attempt.weights)
-            ],
-            "the digest of the first losses": digest(self.train(state, 2).losses[:3], 4),
-        }
+        } | run_identity(problem, state.attempt.weights, self.train(state, 2).losses[:3])
 
     def scaled(self, state: State) -> State:
         """Start a stretch's first network, in the units that the residual of a level line gives."""

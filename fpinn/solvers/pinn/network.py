@@ -26,15 +26,22 @@ _LAST_SHARE = 0.01  # of the usual size, so that the network starts near 0
 
 
 class TanhNetwork(nn.Module):
-    """Layers of tanh units. They hold the same functions as sigmoid units do."""
+    """Layers of tanh units. They hold the same functions as sigmoid units do.
+
+    If it is `gated`, each unit of the last layer is multiplied by a linear one, as in Dauphin et
+    al. (arXiv:1612.08083). It then forms products at once, such as a course in time by a shape.
+    """
 
     hidden: tuple[int, ...]
     outputs: int = 1
+    gated: bool = False
 
     @nn.compact
     def __call__(self, x: Inputs) -> Outputs:
-        for width in self.hidden:
+        for width in self.hidden[:-1]:
             x = nn.tanh(nn.Dense(width, param_dtype=x.dtype)(x))
+        x = nn.Dense(self.hidden[-1] * (1 + self.gated), param_dtype=x.dtype)(x)
+        x = nn.tanh(x[:, ::2]) * x[:, 1::2] if self.gated else nn.tanh(x)
         return nn.Dense(self.outputs, param_dtype=x.dtype)(x)
 
     @nn.nowrap
@@ -42,7 +49,8 @@ class TanhNetwork(nn.Module):
         self, random: np.random.Generator, inputs: Inputs, spread: float = _FIRST_SPREAD
     ) -> PyTree:
         """First weights, with each unit of the first layer centred on one of `inputs`."""
-        widths = pairwise((inputs.shape[1], *self.hidden, self.outputs))
+        leaving = *self.hidden[:-1], self.hidden[-1] * (1 + self.gated), self.outputs
+        widths = zip((inputs.shape[1], *self.hidden), leaving, strict=True)
         kernels = [random.normal(0, rows**-0.5, (rows, columns)) for rows, columns in widths]
         biases = [np.zeros(kernel.shape[1]) for kernel in kernels]
         kernels[0] = random.normal(0, spread, kernels[0].shape)

@@ -21,7 +21,7 @@ from fpinn.solution import Solution, within
 from fpinn.solvers.pinn.network import Model, tanh_network
 from fpinn.solvers.pinn.state import State
 from fpinn.solvers.trainable import named_weights
-from fpinn.solvers.trial import Frame
+from fpinn.solvers.trial import Frame, without_a_slope_at_0
 
 _ROUNDING = 1e-7  # of a network's large weights, on another device
 
@@ -80,6 +80,7 @@ class Networks:
 
         start = jnp.broadcast_to(u0, (t.size, u0.size))
         u = jax.lax.scan(stretch, start, np.arange(len(frames.origin)))[0]
+        u += without_a_slope_at_0(jnp.ravel(t) - frames.origin[0])[:, None]
         covered = within(jnp.ravel(t), (frames.origin[0], frames.origin[-1] + frames.last[-1]))
         return jnp.where(covered[:, None], u, np.nan).reshape(t.shape + u0.shape)
 
