@@ -13,13 +13,14 @@ from benchmarks.pde_pinn_problems import Known, manufactured
 from fpinn import PINN, kernels, pde
 from fpinn.march.tolerance import Tolerance
 from fpinn.pde import domains
-from fpinn.pde.pinn import course
+from fpinn.pde.pinn import batches, course, estimate
 from fpinn.pde.pinn.course import Course
 from fpinn.pde.pinn.timeline import Nodes, Timeline
 
 SMALL = nn.Sequential([nn.Dense(10), nn.tanh, nn.Dense(10), nn.tanh, nn.Dense(1)])
 RING = pde.Region(lambda x: jnp.abs(jnp.linalg.norm(x) - 0.7) - 0.3, [-1, -1], [1, 0.5])
 TEMPERING = 0.4
+SPOT = np.array([0.3, 0.2, -0.1])
 
 
 def check(known, solution, rtol):
@@ -31,12 +32,18 @@ def check(known, solution, rtol):
 def relaxation(diffusivity=0.5, growth=0.0, order=0.6):
     """J(x) = sin(pi r) / r decays on the unit ball, where it is given as a series in r^2."""
     series = [(-(np.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(14, -1, -1)]
+
+    def rhs(t, x, u, p):
+        near = jnp.array([jnp.sum((x - SPOT) ** 2), (t - 2.4321) ** 2])
+        sources = p["spot_and_pulse"] @ jnp.exp(-near / 1e-8)
+        return p["diffusivity"] * u.laplacian + p["growth"] * u.value + sources
+
     problem = pde.Problem(
-        lambda t, x, u, p: p["diffusivity"] * u.laplacian + p["growth"] * u.value,
+        rhs,
         lambda x: jnp.polyval(np.array(series), x @ x),
         order,
         (2, 3),
-        {"diffusivity": diffusivity, "growth": growth},
+        {"diffusivity": diffusivity, "growth": growth, "spot_and_pulse": np.zeros(2)},
         domain=pde.Ball([0, 0, 0], 1),
         boundary=pde.Dirichlet(0.0),
         kernel=kernels.Tempered(TEMPERING),
@@ -47,6 +54,21 @@ def relaxation(diffusivity=0.5, growth=0.0, order=0.6):
         return np.outer(np.exp(-TEMPERING * (t - 2)) * factor, np.sinc(np.linalg.norm(x, axis=1)))
 
     return Known(problem, exact)
+
+
+def rules_for(problem, method):
+    tolerance = Tolerance.checked(5e-3, 0, problem.definition.shape)
+    return Course(method, problem.definition, problem.domain, tolerance)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_points():
+    """These small networks need no more, and with one number of nodes they share programs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batches, "_FEWEST_POINTS", (64,) * 3)
+        patch.setattr(batches, "_FEWEST_RESIDUALS", 0)
+        patch.setattr(course, "_NODES", (12,))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +157,6 @@ def test_a_miss_raises_and_the_unchecked_network_knows_its_error(monkeypatch):
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, kill_second_round):
     problem, method = relaxation().problem, PINN(network=SMALL, checkpoints=tmp_path)
     monkeypatch.setattr(course, "_ROUND", 4)
-    monkeypatch.setattr(course, "_NODES", (12,))  # which saves a compilation
     whole = fpinn.solve(problem, dataclasses.replace(method, checkpoints=None), rtol=5e-3)
     starts = kill_second_round(Course)
     with pytest.raises(KeyboardInterrupt):
@@ -147,13 +168,56 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, kill_se
         fpinn.solve(problem.replace(diffusivity=0.51), method, rtol=5e-3)
 
 
+def test_a_spot_or_a_pulse_between_the_points_is_not_missed(on_a_ball):
+    """The network without them is all that training on other points would find."""
+    problem, method = relaxation().problem, PINN(network=SMALL, steps=1)
+    rules = rules_for(problem.replace(spot_and_pulse=np.array([1e8, 0])), method)
+    weights, size = on_a_ball.network.variables(on_a_ball.weights), np.ones(1)
+    rules.survey.trial = rules_for(problem, method).survey.trial
+    state = rules.begin()._replace(weights=weights, size=size, history=on_a_ball.history)
+    assert rules.estimated(state).error > 1  # which u gains in the spot
+    with pytest.raises(fpinn.SolveError, match=r"pulse at t = 2\.4321"):
+        fpinn.solve(problem.replace(spot_and_pulse=np.array([0, 1e3])), method)
+
+
+def test_a_step_and_the_estimate_lower_for_cuda():
+    rules = rules_for(relaxation().problem, PINN((2,)))
+    state, equations = rules.begin(), rules.equations(0)
+    batch = rules.batches.for_a_step(state, state.size)
+
+    def cores(weights):
+        stepped = course.step(rules.method.stepper, equations, batch, weights, state.optimizer)
+        return stepped, estimate._solved(equations, weights, batch, None, batch.weight.ravel())
+
+    exported = jax.export.export(jax.jit(cores), platforms=["cuda"])(state.weights)
+    assert "cusolver" in exported.mlir_module() and "callback" not in exported.mlir_module()
+
+
+def test_in_many_dimensions_the_boundarys_points_follow_the_hard_ones():
+    box = pde.Box([0] * 4, [1] * 4)
+    walls = dict.fromkeys(box.sides, pde.Neumann()) | dict.fromkeys(box.sides[:2], pde.Periodic())
+    problem = pde.Problem(lambda t, x, u: u.laplacian, jnp.sum, 0.5, domain=box, boundary=walls)
+    rules = rules_for(problem, PINN())
+    state = rules.begin()
+    state = state._replace(hard=np.ones_like(state.hard))
+    x, normal, side = rules.batches.for_a_step(state, state.size).surface
+    np.testing.assert_allclose((x * abs(normal)).sum(-1), side % 2, atol=1e-9)
+    assert side.min() == 2 and 0.4 < np.mean(x.min(axis=-1) > 0.7) < 0.6
+
+    inputs, networks = (
+        np.ones((1, len(state.weights["params"]["Dense_0"]["kernel"]))),
+        rules.networks,
+    )
+    wider = networks.model(1).apply(networks.widened(state.weights, 0), inputs)
+    np.testing.assert_allclose(wider, networks.model(0).apply(state.weights, inputs), rtol=1e-12)
+
+
 def test_a_step_that_fails_starts_its_damping_afresh(monkeypatch):
     """Else a damping that suited an easy front would hold the network still ever after."""
-    problem, method = relaxation().problem, PINN(network=SMALL, steps=1)
-    rules = Course(method, problem.definition, problem.domain, Tolerance.checked(5e-3, 0, ()))
+    rules = rules_for(relaxation().problem, PINN(network=SMALL, steps=1))
     first = rules.begin()
     monkeypatch.setattr(
-        course, "step", lambda optimizer, equations, batch, *now: (*now, np.ones(9))
+        course, "step", lambda optimizer, equations, batch, *now: (*now, batch.weight)
     )
     assert rules._stepped(first._replace(optimizer=1e-16)).optimizer == first.optimizer
 

@@ -7,12 +7,10 @@ already holds, so that training does not settle on a false branch.
 import itertools
 import math
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -20,70 +18,37 @@ from fpinn._jax.compiled import quick_to_compile
 from fpinn.march.tolerance import Tolerance
 from fpinn.pde.definition import Definition
 from fpinn.pde.domains import Domain
-from fpinn.pde.pinn.estimate import MOST_WEIGHTS, estimate
-from fpinn.pde.pinn.points import Pool, neighbours
-from fpinn.pde.pinn.residual import Batch, Equations
+from fpinn.pde.features import Features, narrow_features
+from fpinn.pde.pinn.batches import HARD, Batches
+from fpinn.pde.pinn.estimate import estimate
+from fpinn.pde.pinn.networks import Networks
+from fpinn.pde.pinn.points import Pool
+from fpinn.pde.pinn.residual import Batch, Equations, Samples
+from fpinn.pde.pinn.state import Ending, State
 from fpinn.pde.pinn.survey import Survey
 from fpinn.pde.pinn.timeline import Nodes, Timeline
-from fpinn.pde.pinn.trial import Trial
 from fpinn.pde.pinn.watch import Watch, Watched
-from fpinn.shapes import PerField, Points, Vector
+from fpinn.shapes import PerField
 from fpinn.solvers.pinn.method import PINN
-from fpinn.solvers.pinn.network import Model, tanh_network
 from fpinn.solvers.pinn.optimizer import Optimizer
-from fpinn.solvers.trainable import digest
+from fpinn.solvers.trainable import digest, run_identity
 
 DEFAULT_RTOL = 1e-4
 _STEPS = 600
-_WIDTHS = (24, 24), (40, 40)  # of the default network, at first and after it has stalled
-_SPREAD = 2.0  # of what enters a unit of the first layer
 _ROUND, _OPTAX_ROUND = 20, 500  # steps
 _NODES = 12, 18, 27, 40, 60
 _DIGITS = 3.5, 5.5, 6.5  # of rtol, from which training starts with the next number of nodes
 _KNEES = np.geomspace(1e-4, 3, 7)
-_JITTER = 2.0  # of the knee from step to step, so that nothing hides between the nodes
-_RESIDUALS_PER_WEIGHT, _FEWEST_RESIDUALS, _MOST_RESIDUALS = 4, 2000, 16_000
-_FEWEST_POINTS = 64, 192, 320  # in one, two and more dimensions
-_FEWEST_OUTSIDE = 8  # points on the boundary
-_WATCHED = 32  # points that are followed through all the fine times
-_HARD, _HARD_EVERY = 256, 8  # points kept for their large residuals, and their rate among others
-_MANY_DIMENSIONS, _CHASED = 5, 12  # from which each step adds so many hard points
 _FIRST_FRONT = 0.1  # on the network's clock y
 _FIRST_RATIO = 4  # of the estimate to the loss, until one has been made
+_AIM_BELOW = 0.8  # the loss that would just meet the tolerance, so that the next estimate does
 _LEARNT, _HOLDS = 0.01, 0.08  # the loss at which the front moves on, and the error at the new one
 _PACE, _LEAST_GAIN = 40, 1.3  # a network that gains less in so many steps has stalled
 _ESTIMATE_EVERY = 3  # rounds at most, which keeps the hard points fresh
 _MOST_UNSOLVED = 0.5  # see `Estimate`
+_WIDEST_FEATURE = 0.125  # of the domain; even in ten dimensions, the points see a wider one
+_SAMPLE = 256  # points, on which the first layer's units are centred
 _RUNAWAY = 3  # times the first guess at max |u|
-
-
-class Ending(IntEnum):
-    """How a course stands."""
-
-    RUNNING = 0
-    FINISHED = 1
-    STALLED = 2  # training gains no more
-    STUCK = 3  # nor can the front move on
-    ROUGH = 4  # in time
-    UNSTABLE = 5  # errors grow by more than the estimate can follow
-    NOT_FINITE = 6
-
-
-class State(NamedTuple):
-    """All that a course needs to resume."""
-
-    weights: PyTree
-    optimizer: PyTree
-    nodes: Nodes
-    size: PerField  # max |u|
-    error: PerField
-    hard: Points  # where the last estimate found the largest residuals
-    history: Vector
-    aim: float  # the loss at which to make the next estimate
-    widenings: int = 0
-    changed: int = 0  # the step at which the nodes, the front or the network last did
-    rounds: int = 0
-    ending: int = Ending.RUNNING
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,14 +65,25 @@ class Course:
         return Timeline.of(self.definition.in_time, len(self.definition.start))
 
     @cached_property
-    def pools(self) -> list[Pool]:
-        """The points of training, and those of the estimate."""
-        seeds = [(int(self.method.seed), use) for use in range(2)]
-        return [Pool.drawn(self.definition, self.domain, seed) for seed in seeds]
+    def features(self) -> Features:
+        return narrow_features(self.definition, self.domain, _WIDEST_FEATURE, self.goal)
 
     @cached_property
+    def batches(self) -> Batches:
+        posed = self.definition, self.domain
+        training, testing = (
+            Pool.drawn(*posed, self.features, (int(self.method.seed), use)) for use in range(2)
+        )
+        return Batches(Survey(*posed, self.timeline, training), training, testing)
+
+    @property
     def survey(self) -> Survey:
-        return Survey(self.definition, self.domain, self.timeline, self.pools[0])
+        return self.batches.survey
+
+    @cached_property
+    def networks(self) -> Networks:
+        sample, gated = self.batches.training.x[:_SAMPLE], self.batches.vast and self.survey.learnt
+        return Networks(self.method, self.survey.trial, sample, gated)
 
     @cached_property
     def watch(self) -> Watch:
@@ -129,26 +105,23 @@ class Course:
         return np.where(unit > 0, unit, 1)
 
     def equations(self, widenings: int) -> Equations:
-        if self.method.network is not None:
-            return Equations(self.definition, self.survey.trial, self._users_model)
-        module = tanh_network(self.method.hidden or _WIDTHS[widenings], self.definition.fields)
-        return Equations(self.definition, self.survey.trial, Model(module, module.apply, 1, module))
+        return Equations(self.definition, self.survey.trial, self.networks.model(widenings))
 
     def begin(self) -> State:
         """The state before the first step."""
-        weights, survey, digits = self._drawn(0), self.survey, -math.log10(self.goal)
+        weights, survey, digits = self.networks.drawn(0), self.survey, -math.log10(self.goal)
         root = 2 if len(survey.trial.layers) else 1  # layers thicken as the root of the clock
-        digits += 2 * (root - 1) - self._vast  # they need more nodes; a vast domain, more points
+        digits += 2 * (root - 1) - self.batches.vast  # which needs points more than nodes
         number = _NODES[np.searchsorted(_DIGITS, digits, "right")]
         knee = survey.trial.frame.knee ** (0.5 / root)
-        reach = 1.0 if survey.linear else self._front(_FIRST_FRONT)
+        reach = 1.0 if survey.linear else float(survey.trial.share_at(_FIRST_FRONT))
         return State(
             weights,
             self.method.stepper.init(weights),
             Nodes(number, self.timeline.power / root, knee, reach),
             survey.size,
             np.full(self.definition.fields, np.inf),
-            self.pools[0].x[-_HARD:],
+            self.batches.training.x[-HARD:],
             np.empty(0),
             self.goal / _FIRST_RATIO,
         )
@@ -184,10 +157,7 @@ class Course:
             "hidden": self.method.hidden,
             "domain": repr(self.domain),
             "kernel": repr(in_time.kernel),
-            "the problem's digest": digest(numbers, 9),
-            "the weights' shapes": [np.shape(leaf) for leaf in jax.tree.leaves(state.weights)],
-            "the digest of the first losses": digest(losses, 4),
-        }
+        } | run_identity(digest(numbers), state.weights, losses)
 
     def _reviewed(self, state: State, loss: float) -> State:
         """Accept the network, or give it more nodes or units, or give up."""
@@ -204,8 +174,14 @@ class Course:
         if state.ending or not (stalled or spent):
             return state
         rough = roughness > max(loss, self.goal)
-        if not (spent or rough) and self._may_widen(state):
-            return self._widened(state)
+        if not (spent or rough or self.runs_away(state)) and self.networks.may_widen(
+            state.widenings
+        ):
+            weights, widenings = (
+                self.networks.widened(state.weights, state.widenings),
+                state.widenings + 1,
+            )
+            return state._replace(weights=weights, widenings=widenings, changed=len(state.history))
         ending = Ending.ROUGH if rough else Ending.STALLED if through else Ending.STUCK
         return state._replace(ending=ending)
 
@@ -220,33 +196,25 @@ class Course:
 
     def estimated(self, state: State) -> State:
         """The state with its error, which ends the course if it meets the tolerance."""
-        unit, random = (
-            self.unit(state.size),
-            np.random.default_rng([self.method.seed, state.rounds]),
-        )
-        inside, outside = self._points(state)
-        sizes = 2 * inside, 2 * max(outside, _FEWEST_OUTSIDE)
+        unit, runs = self.unit(state.size), itertools.count(len(state.history))
         finer = state.nodes._replace(number=state.nodes.number * 4 // 3)
         finest = finer._replace(number=finer.number + 1)  # whose nodes lie between those
+        batch = partial(self.batches.for_an_estimate, state, unit)
+        found = estimate(
+            self.equations(state.widenings),
+            state.weights,
+            batch(finer, next(runs), with_hard=True),
+            lambda near: batch(finest, next(runs), near),
+            unit,
+            np.random.default_rng([self.method.seed, state.rounds]),
+        )
 
-        runs = itertools.count(len(state.history))
-
-        def batch(nodes: Nodes, near: Points | None = None, hard: int = 0) -> Batch:
-            x, surface = self.pools[1].run(next(runs), *sizes)
-            x = self._mixed(x, state, random)
-            x = x if near is None else neighbours(self.domain, near, len(x), random)
-            x = np.r_[x[hard:], state.hard[:hard]]
-            return self.survey.batch(self.timeline.rule(nodes), x, surface, unit)
-
-        equations, fitting = self.equations(state.widenings), batch(finer, hard=inside // 4)
-        found = estimate(equations, state.weights, fitting, partial(batch, finest), unit, random)
-
-        state = state._replace(hard=np.r_[found.worst[: _HARD // 2], state.hard][:_HARD])
+        state = state._replace(hard=np.r_[found.worst[: HARD // 2], state.hard][:HARD])
         watched = self._watched(state)
         error = found.error + self.watch.roughness(watched, finest)
         size = np.maximum(found.peak, watched.sizes[:, -1])
         excess = np.max(error / self.unit(size)) / self.goal
-        state = state._replace(error=error, size=size, aim=0.8 * state.history[-1] / excess)
+        state = state._replace(error=error, size=size, aim=_AIM_BELOW * state.history[-1] / excess)
         if not np.isfinite(error).all():
             return state._replace(ending=Ending.NOT_FINITE)
         if not self.tolerance._replace(rtol=min(self.tolerance.rtol, self.goal)).met(error, size):
@@ -257,60 +225,24 @@ class Course:
 
     def _stepped(self, state: State) -> State:
         """Take one step, on points of its own."""
-        index, (inside, outside) = len(state.history), self._points(state)
-        x, surface = self.pools[0].run(index, inside - inside // _HARD_EVERY, outside)
-        random = np.random.default_rng(index)
-        x = np.r_[x, random.choice(state.hard, inside // _HARD_EVERY, replace=False)]
-        x = self._mixed(x, state, random)
-        nodes = state.nodes._replace(knee=state.nodes.knee * _JITTER ** random.uniform(-1, 1))
-        batch = self.survey.batch(self.timeline.rule(nodes), x, surface, self.unit(state.size))
+        batch = self.batches.for_a_step(state, self.unit(state.size))
         task = self.method.stepper, self.equations(state.widenings), batch
         found = quick_to_compile(step, "optimizer")(*task, state.weights, state.optimizer)
         weights, optimizer, squares = jax.tree.map(np.asarray, found)
         failed = jax.tree.all(jax.tree.map(np.array_equal, weights, state.weights))
         if failed and self.method.optimizer is None:
             optimizer = self.method.stepper.init(weights)  # its damping suited an easier task
-        if self._vast:
-            worst = x[np.argsort(-squares[:inside])[:_CHASED]]
-            state = state._replace(hard=np.r_[worst, state.hard][: len(state.hard)])
+        hard = self.batches.hard_after(batch, squares, state.hard)
         history = np.r_[state.history, np.sqrt(squares.mean())]
-        return state._replace(weights=weights, optimizer=optimizer, history=history)
-
-    @property
-    def _vast(self) -> bool:
-        """Whether random points all but never fall where the residual is largest."""
-        return self.domain.dimension >= _MANY_DIMENSIONS
-
-    def _mixed(self, x: Points, state: State, random: np.random.Generator) -> Points:
-        """The points, of which in a vast domain the first half go to the hard ones' neighbours."""
-        if not self._vast:
-            return x
-        return np.r_[neighbours(self.domain, state.hard, len(x) // 2, random), x[len(x) // 2 :]]
-
-    def _points(self, state: State) -> tuple[int, int]:
-        """How many points a step takes inside, and on the boundary."""
-        weights = min(sum(map(np.size, jax.tree.leaves(state.weights))), MOST_WEIGHTS)
-        residuals = max(_RESIDUALS_PER_WEIGHT * weights, _FEWEST_RESIDUALS)
-        dimension = min(self.domain.dimension, len(_FEWEST_POINTS))
-        at_each = state.nodes.number * self.definition.fields
-        fewest = min(_FEWEST_POINTS[dimension - 1], _MOST_RESIDUALS // at_each)
-        inside = max(residuals // at_each, fewest, _FEWEST_POINTS[0])
-        return inside, self.survey.learnt * (_FEWEST_OUTSIDE if dimension == 1 else inside // 3)
+        return state._replace(weights=weights, optimizer=optimizer, hard=hard, history=history)
 
     def _watched(self, state: State) -> Watched:
-        x, surface = self.pools[0].run(state.rounds, _WATCHED, _WATCHED // 2)
-        x = np.r_[x, state.hard[: _WATCHED // 4]]
-        return self.watch.at(self.equations(state.widenings), state.weights, x, surface)
+        equations = self.equations(state.widenings)
+        return self.watch.at(equations, state.weights, *self.batches.to_watch(state))
 
     def _resized(self, state: State, watched: Watched) -> State:
         last = np.flatnonzero(self.timeline.fractions <= state.nodes.reach).max(initial=0)
         return state._replace(size=np.maximum(state.size, watched.sizes[:, last]))
-
-    def _front(self, clock: float) -> float:
-        """The share of the span at which the network's clock y shows this."""
-        frame = self.survey.trial.frame
-        x = frame.knee * np.expm1(clock * np.log1p(1 / frame.knee))
-        return float(x ** (1 / frame.power))
 
     def _moved_on(self, state: State) -> State:
         """Move the front to where the network stops holding."""
@@ -340,50 +272,10 @@ class Course:
         """Whether u has grown far beyond its data, before a front that is not through."""
         return state.nodes.reach < 1 and bool((state.size > _RUNAWAY * self.survey.size).any())
 
-    def _may_widen(self, state: State) -> bool:
-        chosen = self.method.hidden is not None or self.method.network is not None
-        return not (chosen or self.runs_away(state)) and state.widenings + 1 < len(_WIDTHS)
-
-    def _widened(self, state: State) -> State:
-        """The same function, from a network with more units, which as yet feed none of the old."""
-
-        def grown(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-            new[..., : old.shape[-1]] = 0
-            new[tuple(map(slice, old.shape))] = old
-            return new
-
-        weights = jax.tree.map(grown, state.weights, self._drawn(state.widenings + 1))
-        steps = len(state.history)
-        return state._replace(weights=weights, widenings=state.widenings + 1, changed=steps)
-
-    def _drawn(self, widenings: int) -> PyTree:
-        model, seed = self.equations(widenings).model, (int(self.method.seed), widenings)
-        if model.own is None:
-            return jax.tree.map(lambda leaf: leaf[0], model.drawn(seed, self._inputs))
-        spread = _SPREAD / np.sqrt(self._inputs.shape[1])
-        return model.own.drawn(np.random.default_rng(seed), self._inputs, spread)
-
-    @cached_property
-    def _inputs(self) -> np.ndarray:
-        """A sample of what the network sees."""
-        x, trial = self.pools[0].x[:_HARD], self.survey.trial
-        times = trial.frame.last * np.array([self._front(y) for y in np.linspace(0, 1, len(x))])
-        return np.asarray(quick_to_compile(_all_inputs)(trial, times, x))
-
-    @cached_property
-    def _users_model(self) -> Model:
-        assert self.method.network is not None
-        return Model.checked(self.method.network, self._inputs.shape[1], self.definition.fields)
-
-
-def _all_inputs(trial: Trial, times: Vector, x: Points) -> jax.Array:
-    return jax.vmap(trial.inputs)(times, x)
-
 
 def step(
     optimizer: Optimizer, equations: Equations, batch: Batch, weights: PyTree, state: PyTree
-) -> tuple[PyTree, PyTree, Vector]:
-    """The next weights and state of the optimizer, and each point's mean square before."""
+) -> tuple[PyTree, PyTree, Samples]:
+    """The next weights and state of the optimizer, and the residuals' squares before."""
     task = equations.least_squares(batch)
-    squares = jnp.mean(task.function(weights, batch) ** 2, axis=(1, 2))
-    return *optimizer.step(task, weights, state), squares
+    return *optimizer.step(task, weights, state), task.function(weights, batch) ** 2

@@ -18,7 +18,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, PyTree
 
 from fpinn._jax.compiled import quick_to_compile
-from fpinn.pde.pinn.residual import Batch, Equations, Samples, finite, on_grid
+from fpinn.pde.pinn.residual import Batch, Equations, Samples, finite, on_columns
 from fpinn.shapes import Array, PerField, Points, Vector
 from fpinn.solvers.pinn.optimizer import normal_matrix
 
@@ -102,7 +102,7 @@ def _solved(
     residual = finite(equations.residual(weights, batch)).ravel()
     jacobian = equations.jacobian(weights, batch, chosen)
     matrix, flat = normal_matrix(jacobian), ravel_pytree(weights)[0]
-    squares = jnp.diag(matrix) + 1e-12 * jnp.diag(matrix).max() + np.finfo(float).tiny ** 0.5
+    squares = jnp.diag(matrix) + _DAMPINGS[0] * jnp.diag(matrix).max() + np.finfo(float).tiny ** 0.5
     inside = batch.weight[: len(batch.x)]
     steady = jnp.zeros_like(batch.weight).at[: len(inside)].set(inside / inside.max(axis=(0, 1)))
 
@@ -126,7 +126,7 @@ def _screened(
     equations: Equations, weights: PyTree, corrections: Directions, noises: Directions, batch: Batch
 ) -> _Screen:
     flat, unravel = ravel_pytree(weights)
-    x = jnp.concatenate([batch.x, batch.surface.x])
+    x = jnp.concatenate([batch.x[:, None].repeat(len(batch.rule.elapsed), 1), batch.surface.x])
 
     def changes(function: PyTree, directions: Directions) -> tuple[Samples, Array]:
         def along(direction: Vector) -> tuple[Samples, Samples]:
@@ -135,6 +135,6 @@ def _screened(
         return jax.vmap(along, out_axes=(None, 0))(directions)
 
     residual, explained = changes(partial(equations.residual, batch=batch), corrections)
-    values = partial(on_grid, equations.value, elapsed=batch.rule.elapsed, places=x)
+    values = partial(on_columns, equations.value, elapsed=batch.rule.elapsed, places=x)
     u, errors = changes(values, jnp.concatenate([corrections, noises]))
     return _Screen(u, residual - finite(explained), *jnp.split(errors, 2))

@@ -10,17 +10,18 @@ import numpy as np
 from fpinn._jax.arrays import is_traced
 from fpinn.checks import require_float64
 from fpinn.march.tolerance import Tolerance
+from fpinn.pde.backward import require_forward
 from fpinn.pde.definition import Definition
 from fpinn.pde.domains import Domain
-from fpinn.pde.pinn.course import DEFAULT_RTOL, Course, Ending, State
+from fpinn.pde.pinn.course import DEFAULT_RTOL, Course
 from fpinn.pde.pinn.solution import Network, NetworkSolution
+from fpinn.pde.pinn.state import Ending, State
 from fpinn.pde.spectral.method import Spectral
 from fpinn.solvers.pinn.method import PINN
 from fpinn.solvers.pinn.rounds import trained
 from fpinn.solvers.trainable import named_weights
 from fpinn.solvers.verdict import failure
 
-_ROUNDING = 1e-12
 _CLEAR_STEP = 1e-3  # of max |u|; training finds out about a smaller one
 MAX_WEIGHTS = 200_000  # the estimate takes each one's slope at each point
 
@@ -43,7 +44,7 @@ def run(
         if reason := _hopeless(course):
             raise failure(posed, None, reason)
         state = course.begin()
-        if (count := _weight_count(state)) > MAX_WEIGHTS:
+        if (count := state.weight_count) > MAX_WEIGHTS:
             raise ValueError(f"For a PDE, give at most {MAX_WEIGHTS:,} weights, not {count:,}.")
         state = trained(course, state, method.checkpoints)
     if state.ending != Ending.FINISHED and tolerance.rtol < math.inf:
@@ -54,6 +55,7 @@ def run(
     if equations.model.own is not None:
         weights["hidden"] = np.array(equations.model.own.hidden)
     trusted = state.ending not in (Ending.UNSTABLE, Ending.NOT_FINITE)
+    trusted &= not course.features.pulse.any()
     return NetworkSolution(
         domain=domain,
         t_span=tuple(definition.in_time.t_span.tolist()),
@@ -72,12 +74,8 @@ def _hopeless(course: Course) -> str | None:
     if not np.isfinite(course.timeline.fine.weights).all():
         return "The kernel is not finite on this span. Check its function."
     survey, (rtol, atol, *_) = course.survey, course.tolerance
-    diffusivity, step = survey.probe.slopes.diffusivity, survey.step_at_the_boundary
-    if diffusivity.min() < -_ROUNDING * np.abs(diffusivity).max():
-        return (
-            f"At u0 the equation has a diffusivity of {diffusivity.min():.3g}. Such backward "
-            "diffusion has no stable solution. Check the sign in front of u.laplacian."
-        )
+    t0, step = course.definition.in_time.t_span[0], survey.step_at_the_boundary
+    require_forward(survey.probe.slopes.diffusivity, t0, t0)
     if (step > 2 * (np.maximum(rtol, _CLEAR_STEP) * survey.size + atol)).any():
         return (
             f"u0 differs from the boundary's value by {step.max():.2g}, and a network has no "
@@ -85,11 +83,13 @@ def _hopeless(course: Course) -> str | None:
             "pde.Robin. pde.Spectral() takes steps, and a round problem can be posed for it in "
             "its radius."
         )
+    if rtol < math.inf and (pulse := course.features.pulse).any():
+        return (
+            f"The data have a pulse at t = {course.features.t[pulse][0]:.6g} that is too short "
+            "for a network to follow. Spread it over a tenth of the span or more. pde.Spectral() "
+            "takes any pulse, and a round problem can be posed for it in its radius."
+        )
     return None
-
-
-def _weight_count(state: State) -> int:
-    return sum(map(np.size, jax.tree.leaves(state.weights)))
 
 
 def _reason(course: Course, state: State) -> str:
@@ -123,8 +123,12 @@ def _reason(course: Course, state: State) -> str:
         if steps >= course.steps
         else "Smooth any step or kink in the data, or widen the network"
     )
+    if (spikes := course.features.taken(course.features.width < np.inf)).x.size:
+        remedy += (
+            f", spread out what is narrow in the data near x = {spikes.x[0].round(6).squeeze()}"
+        )
     return (
-        f"Training got to {found} in {steps:,} steps. The network of {_weight_count(state):,} "
+        f"Training got to {found} in {steps:,} steps. The network of {state.weight_count:,} "
         f"weights is too small for this tolerance, or the solution is not smooth. {remedy}, or "
         f"loosen rtol; rtol=math.inf returns the network whatever its error.{instead}"
     )

@@ -12,10 +12,9 @@ from fpinn.pde.definition import Definition
 from fpinn.pde.pinn.residual import Samples, Surface, condition, finite, on_grid
 from fpinn.pde.pinn.trial import jet
 from fpinn.shapes import Array, PerField, Points, Scalar, Vector
+from fpinn.solvers.trainable import ANY_SHIFT
 
 Initial = Float[Array, "points derivatives fields"]
-
-_SHIFT = 0.37  # of max |u0|: any change that is unlikely to leave a nonlinear slope as it was
 
 
 class Slopes(NamedTuple):
@@ -46,7 +45,7 @@ def probed(
     initial = jax.vmap(definition.initial)(x)
     normal_slopes = jax.jvp(jax.vmap(definition.initial), (surface.x,), (surface.normal,))[1]
     largest = jnp.abs(initial[:, 0]).max()
-    shifts = _SHIFT * jnp.where(largest > 0, largest, 1) * np.arange(2)
+    shifts = ANY_SHIFT * jnp.where(largest > 0, largest, 1) * np.arange(2)
 
     def at_one(shift: Scalar, elapsed: Scalar, x: Vector) -> tuple[PerField, Slopes]:
         u = jet(lambda x: definition.initial(x)[0], x, definition.reads)

@@ -27,9 +27,9 @@ _PASSES_AT_ONCE = 256  # of the network, which then stay in a CPU's cache
 class Surface(NamedTuple):
     """Points on the boundary."""
 
-    x: Points
-    normal: Points
-    side: Int[Array, " points"]
+    x: Float[Array, "*points dimension"]
+    normal: Float[Array, "*points dimension"]
+    side: Int[Array, "*points"]
 
 
 class Batch(NamedTuple):
@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     rule: Rule
     damping: Matrices
     x: Points
-    surface: Surface
+    surface: Surface  # with a column for each time
     weight: Samples  # at `x`, and then on the surface
 
 
@@ -73,7 +73,7 @@ class Equations:
         inside = _mixed(batch.damping, u - free - _mixed(rule.weights, f))
         if not len(batch.surface.x):
             return batch.weight * inside
-        outside = on_grid(self.misfit, weights, rule.elapsed, batch.surface)
+        outside = on_columns(self.misfit, weights, rule.elapsed, batch.surface)
         return batch.weight * jnp.concatenate([inside, outside])
 
     def jacobian(self, weights: PyTree, batch: Batch, chosen: Array | None = None) -> Array:
@@ -81,21 +81,20 @@ class Equations:
         times, count = batch.rule.elapsed, len(batch.x)
         chunk = max(_PASSES_AT_ONCE // len(times), 1)
 
-        def slopes(function: PyTree, places: PyTree) -> Rows:
-            def at_one(weights: PyTree, elapsed: Scalar, place: PyTree) -> Array:
-                by_field = jax.jacrev(function)(weights, elapsed, place)
-                rows = jax.vmap(lambda row: ravel_pytree(row)[0])(by_field)
-                return rows if chosen is None else rows[:, chosen]
-
-            return on_grid(at_one, weights, times, places)
+        def slopes(function: PyTree, weights: PyTree, elapsed: Scalar, place: PyTree) -> Array:
+            by_field = jax.jacrev(function)(weights, elapsed, place)
+            rows = jax.vmap(lambda row: ravel_pytree(row)[0])(by_field)
+            return rows if chosen is None else rows[:, chosen]
 
         def inside(x: Points, weight: Samples) -> Rows:
-            of_u = _mixed(batch.damping, slopes(self.value, x))
-            of_f = _mixed(batch.damping @ batch.rule.weights, slopes(self.rate, x))
-            return finite(weight[..., None] * (of_u - of_f))
+            of_u = on_grid(partial(slopes, self.value), weights, times, x)
+            of_f = on_grid(partial(slopes, self.rate), weights, times, x)
+            rows = _mixed(batch.damping, of_u) - _mixed(batch.damping @ batch.rule.weights, of_f)
+            return finite(weight[..., None] * rows)
 
         def outside(surface: Surface, weight: Samples) -> Rows:
-            return finite(weight[..., None] * slopes(self.misfit, surface))
+            rows = on_columns(partial(slopes, self.misfit), weights, times, surface)
+            return finite(weight[..., None] * rows)
 
         rows = scan_chunks(inside, (batch.x, batch.weight[:count]), chunk)
         if len(batch.surface.x):
@@ -126,6 +125,11 @@ def on_grid(function: PyTree, first: PyTree, elapsed: Vector, places: PyTree) ->
     """`function(first, elapsed, place)`, with a row for each place and a column for each time."""
     over_time = jax.vmap(partial(function, first), (0, None))
     return jax.vmap(over_time, (None, 0))(elapsed, places)
+
+
+def on_columns(function: PyTree, first: PyTree, elapsed: Vector, places: PyTree) -> Array:
+    """The same, where `places` has a column for each time."""
+    return jax.vmap(jax.vmap(partial(function, first)), (None, 0))(elapsed, places)
 
 
 def finite(values: Array) -> Array:

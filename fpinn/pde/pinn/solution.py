@@ -114,7 +114,9 @@ class NetworkSolution(Solution):
         names = [name for name in arrays if name.startswith("weights/")]
         weights, module = {name.removeprefix("weights/"): arrays[name] for name in names}, None
         if "hidden" in weights:
-            module = tanh_network(tuple(weights["hidden"].tolist()), len(weights["trial/pinned"]))
+            hidden, fields = tuple(weights["hidden"].tolist()), len(weights["trial/pinned"])
+            gated = len(weights[f"params/Dense_{len(hidden) - 1}/bias"]) > hidden[-1]
+            module = tanh_network(hidden, fields, gated)
         network = Network(module, tuple(details["periodic"]), details["round"])
         shared = cls._restored(arrays, details)
         return cls(

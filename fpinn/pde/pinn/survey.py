@@ -12,7 +12,7 @@ from fpinn.pde.domains import Ball, Domain, Region
 from fpinn.pde.pinn.points import Pool
 from fpinn.pde.pinn.probe import Probe, probed
 from fpinn.pde.pinn.residual import Batch, Samples, Surface
-from fpinn.pde.pinn.timeline import Rule, Timeline, damped
+from fpinn.pde.pinn.timeline import Nodes, Timeline, damped
 from fpinn.pde.pinn.trial import Trial
 from fpinn.shapes import Array, PerField, Points
 from fpinn.solvers.trial import Frame
@@ -44,7 +44,8 @@ class Survey:
         self, definition: Definition, domain: Domain, timeline: Timeline, pool: Pool
     ) -> None:
         self.definition, self.domain, self.timeline = definition, domain, timeline
-        times, (x, self.surface) = timeline.fine.elapsed, pool.run(0, _POINTS, _POINTS)
+        times = timeline.fine.elapsed
+        x, self.surface = pool.inside(0, _POINTS), pool.outside(0, _POINTS)
         probe = quick_to_compile(probed)(definition, times[_SOME], times, x, self.surface)
         self.probe: Probe = jax.tree.map(np.asarray, probe)
         if not (finite := np.isfinite(self.probe.initial).all(axis=(1, 2))).all():
@@ -120,8 +121,9 @@ class Survey:
             isinstance(domain, Ball),
         )
 
-    def batch(self, rule: Rule, x: Points, surface: Surface, unit: PerField) -> Batch:
+    def batch(self, nodes: Nodes, x: Points, surface: Surface, unit: PerField) -> Batch:
         """Weights that make each residual about the error that it causes, in this `unit`."""
+        rule = self.timeline.rule(nodes)
         lengths = self._lengths(rule.gain)
         # Beside a side where u is given, a residual has no room to build an error.
         weight = np.ones((len(x), *lengths.shape))
@@ -132,7 +134,8 @@ class Survey:
 
     def surface_weights(self, surface: Surface, gain: ByTime) -> Samples:
         """The error that a boundary's misfit of 1 causes."""
-        a, b = np.abs(self.a[surface.side, None]), np.abs(self.b[surface.side, None])
+        side = surface.side if surface.side.ndim > 1 else surface.side[:, None]
+        a, b = np.abs(self.a[side]), np.abs(self.b[side])
         return np.where(a + b > 0, 1 / (a + b / self._lengths(gain)), 0)
 
     def _lengths(self, gain: ByTime) -> ByTime:
@@ -171,9 +174,8 @@ class Survey:
         moved = self.gain * probe.f
         misfit = self.a[side, None] * (u + moved[_POINTS:]) + self.b[side, None] * slope
         misfit = (misfit - probe.values[:, _SOME]) * self.surface_weights(self.surface, self.gain)
-        allowed = _MISFIT * np.abs(moved).max(axis=0) + _ROUNDING * (
-            frame.scale + abs(frame.u_start)
-        )
+        rounding = _ROUNDING * (frame.scale + abs(frame.u_start))
+        allowed = _MISFIT * np.abs(moved).max(axis=0) + rounding
         early = np.argmax(self.gain >= _EARLY * frame.knee * self.gain[-1], axis=0)
         return bool((np.abs(misfit) > allowed)[:, early, np.arange(len(early))].any())
 

@@ -42,6 +42,11 @@ class Trial:
         layers = self._in_layers(elapsed, place[~periodic])
         return jnp.hstack([place[~periodic], *circles, *radius, clocks, *layers])
 
+    def share_at(self, clock: Array) -> Array:
+        """The share of the span at which the network's logarithmic clock shows this."""
+        knee = self.frame.knee
+        return (knee * np.expm1(clock * np.log1p(1 / knee))) ** (1 / self.frame.power)
+
     def _in_layers(self, elapsed: Scalar, place: Vector) -> list[Vector]:
         """How deep in the layers along the walls a point lies, and how thick they are by now.
 

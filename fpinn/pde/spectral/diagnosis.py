@@ -8,6 +8,7 @@ from fpinn._jax.compiled import bounded_jit
 from fpinn.equations.system import System
 from fpinn.errors import SolveError
 from fpinn.march.estimate import SAFETY
+from fpinn.pde import backward
 from fpinn.pde.spectral.grid import product
 from fpinn.pde.spectral.search import Attempt
 from fpinn.pde.spectral.solution import GridSolution
@@ -16,8 +17,6 @@ from fpinn.shapes import Array, AtNodes, PerPoint
 from fpinn.solvers.verdict import failure, reason
 
 _LOOSEST_ADVICE = 0.1  # as an rtol
-
-_BACKWARD = 1e-6  # of the largest diffusivity; less may be the grid's error where u is near 0
 
 
 def failure_of(task: Task, attempt: Attempt) -> SolveError:
@@ -59,14 +58,7 @@ def failure_of(task: Task, attempt: Attempt) -> SolveError:
 
 def require_forward(system: System, t: PerPoint, u: AtNodes, part: Any = None) -> None:
     """Refuse an equation that diffuses backwards at this state."""
-    diffusivity = np.asarray(_diffusivity(system, t, u))
-    if diffusivity.min() < -_BACKWARD * diffusivity.max(initial=0):
-        raise SolveError(
-            f"At t = {t[0]:.6g} the equation has a diffusivity of {diffusivity.min():.3g}. Such "
-            "backward diffusion has no stable solution. Check the sign in front of u.laplacian.",
-            part.t_span[1] if part else float(system.t_span[0]),
-            part,
-        )
+    backward.require_forward(_diffusivity(system, t, u), t[0], system.t_span[0], part)
 
 
 @bounded_jit
