@@ -12,17 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Float
+
+from fpinn._jax.arrays import choose
+from fpinn.shapes import Array, Scalar
 
 Layers = tuple[jax.Array, jax.Array]  # each a kernel, with the bias as its last row
+
+_FIRST_SPREAD, _BIAS_SPREAD, _COPY_SPREAD = 1.2, 0.5, 0.2  # of new units' weights
+_STIFFENING, _EASING, _MOST_DAMPING = 4, 8, 1e6  # after each try, and after each step
 
 
 class Batch(NamedTuple):
     """A weighted ridge regression of `targets` on the branch's hidden layer."""
 
-    inputs: jax.Array  # (sets, dimension)
-    targets: jax.Array  # (sets, rank), times the weights
-    weights: jax.Array  # (sets, 1)
-    ridge: jax.Array
+    inputs: Float[Array, "sets dimension"]
+    targets: Float[Array, "sets rank"]  # times the weights
+    weights: Float[Array, "sets 1"]
+    ridge: Scalar
 
 
 class _Projection(NamedTuple):
@@ -39,9 +46,11 @@ def widened(
     """`layers` with random units added, which leave the old units' values as they are."""
     first, second = layers
     old_mixers, old_width = first.shape[1], second.shape[1]
-    added = rng.normal(size=(len(first), mixers - old_mixers)) * 1.2 / np.sqrt(len(first) - 1)
+    added = (
+        rng.normal(size=(len(first), mixers - old_mixers)) * _FIRST_SPREAD / np.sqrt(len(first) - 1)
+    )
     second = np.vstack([second[:-1], np.zeros((mixers - old_mixers, old_width)), second[-1:]])
-    scale = np.r_[np.full(mixers, mixers**-0.5), 0.5][:, None]
+    scale = np.r_[np.full(mixers, mixers**-0.5), _BIAS_SPREAD][:, None]
     return np.hstack([first, added]), np.hstack(
         [second, rng.normal(size=(mixers + 1, width - old_width)) * scale]
     )
@@ -53,7 +62,7 @@ def replicated(
     """`layers` with perturbed copies of trained units added, which do better than random ones."""
     first, second = layers
     copies = second[:, np.arange(width - second.shape[1]) % second.shape[1]]
-    return first, np.hstack([second, rng.normal(copies, 0.2)])
+    return first, np.hstack([second, rng.normal(copies, _COPY_SPREAD)])
 
 
 @jax.jit
@@ -96,15 +105,15 @@ def train_branch(
             curvature -= fit.basis @ (fit.basis.T @ curvature)
             (push,) = pull_back(curvature @ fit.readout.T)
             moved = flat + velocity + cho_solve((factor, True), push) / 2
-            return moved, _project(features(moved), batch), 4 * damping
+            return moved, _project(features(moved), batch), _STIFFENING * damping
 
         def rejected(trial: tuple) -> jax.Array:
-            return ~(trial[1].loss < fit.loss) & (trial[2] < 1e6)
+            return ~(trial[1].loss < fit.loss) & (trial[2] < _MOST_DAMPING)
 
         moved, new_fit, damping = jax.lax.while_loop(rejected, attempt, state)
         better = new_fit.loss < fit.loss
-        kept = jax.tree.map(lambda a, b: jnp.where(better, a, b), (moved, new_fit), (flat, fit))
-        return *kept, damping / 8
+        kept = choose(better, (moved, new_fit), (flat, fit))
+        return *kept, damping / _EASING
 
     state = (start, _project(features(start), batch), damping)
     flat, fit, damping = jax.lax.fori_loop(0, steps, step, state)

@@ -19,6 +19,7 @@ from fpinn.family.network import FamilyNetwork, Weights, change
 from fpinn.family.ranges import Ranges
 from fpinn.io import storage
 from fpinn.solution import check_times, within
+from fpinn.solvers.trial import without_a_slope_at_0
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,6 +28,8 @@ _MOST_VALUES = 2**30
 _CURVES_DRAWN = 48
 # Chunks keep the hidden layers from outgrowing the result.
 _SETS_IN_CHUNK, _TIMES_IN_CHUNK = 2**11, 2**12
+_FEWEST_ROWS = 16  # to which both are padded, so that small calls share a program
+_MANY_SETS, _MANY_VALUES = 64, 2**18
 _ARRAYS = ("u0", "errors", "history")
 _BOX_ARRAYS = ("low", "high", "default")
 
@@ -93,21 +96,25 @@ class Family:
         if not is_traced(t):
             check_times(t, self.t_span, "Train a family")
         # Cutting padded times off a large result would take as long as computing it.
-        large = len(sets) > 64 and len(sets) * len(t) > 2**18
-        times = t if large or is_traced(t, sets) else padded(t, padded_size(len(t), 16))
+        large = len(sets) > _MANY_SETS and len(sets) * len(t) > _MANY_VALUES
+        times = t if large or is_traced(t, sets) else padded(t, padded_size(len(t), _FEWEST_ROWS))
         whole = len(sets), len(times), self.u0.size
-        curves = map_rows(self._curves, (times,), (sets,), whole, sizes=(16, _SETS_IN_CHUNK))
+        curves = map_rows(
+            self._curves, (times,), (sets,), whole, sizes=(_FEWEST_ROWS, _SETS_IN_CHUNK)
+        )
         return trimmed(curves, (len(sets), len(t)), shape)
 
     @cached_property
-    def _curves(self) -> Callable[[Any, Any], jax.Array]:
+    def _curves(self) -> Callable[[jax.Array, jax.Array], jax.Array]:
         first, last = self.t_span
 
         def block(sets: jax.Array, t: jax.Array) -> jax.Array:
             u0 = self.box.split(sets).get("u0", self.u0[None])
             valid_u0 = jnp.where(self.box.contains(sets).all(axis=1), 0, jnp.nan)[:, None]
             valid_t = jnp.where(within(t, self.t_span), 0, jnp.nan)[:, None]
-            curves = change(self.weights, self.box.scaled(sets), (t - first) / (last - first))
+            elapsed = (t - first) / (last - first)
+            valid_t += without_a_slope_at_0(elapsed)[:, None]
+            curves = change(self.weights, self.box.scaled(sets), elapsed)
             u0 = u0.reshape(len(u0), -1) + valid_u0
             return curves[..., : self.u0.size] + u0[:, None] + valid_t
 

@@ -1,13 +1,15 @@
 """The family's network: u - u0 = gain(parameters) * branch(parameters) . trunk(time)."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, PyTree
 
-Weights = dict[str, Any]
+from fpinn.shapes import Array, Vector
+
+Weights = dict[str, PyTree]
+Inputs = Float[Array, "sets dimension"]
 
 
 class FamilyNetwork(nn.Module):
@@ -44,12 +46,14 @@ class FamilyNetwork(nn.Module):
 
 
 @jax.jit
-def change(weights: Weights, inputs: jax.Array, elapsed: jax.Array) -> Any:
-    """u - u0, with shape (sets, times, components)."""
+def change(
+    weights: Weights, inputs: Inputs, elapsed: Vector
+) -> Float[Array, "sets times components"]:
+    """u - u0."""
     return FamilyNetwork.of(weights).apply({"params": weights}, inputs, elapsed)
 
 
-def time_units(units: Any, elapsed: Any) -> Any:
+def time_units(units: Float[Array, "4 units"], elapsed: Vector) -> Float[Array, "times units"]:
     """The trunk's hidden layer. Each unit is 0 up to its `start`, and constant after its `stop`."""
     xp = elapsed.__array_namespace__()
     start, stop, centre, slope = units
@@ -59,7 +63,7 @@ def time_units(units: Any, elapsed: Any) -> Any:
     return xp.where(since > 0, 1 + rise, 0)
 
 
-def quadratic_terms(inputs: Any) -> Any:
+def quadratic_terms(inputs: Inputs) -> Float[Array, "sets terms"]:
     """1, the inputs, and their products in pairs."""
     xp = inputs.__array_namespace__()
     padded = xp.hstack([xp.ones((len(inputs), 1)), inputs])

@@ -13,9 +13,12 @@ from fpinn._jax.arrays import is_traced
 from fpinn.checks import finite_array, real_array
 from fpinn.equations.parameters import Parameters, as_rows, bounds_pair, named_leaves, zipped_length
 from fpinn.equations.problem import Problem
+from fpinn.shapes import Array
 
 MAX_VARYING = 12
 _MOST_CORNERS = 256
+_FLOAT32_ROUNDING = 2e-7
+_OVERSHOOT = 1.02  # which puts some sets right on the faces
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ class Ranges(Parameters):
         """The number of entries that vary."""
         return int(self.free.sum())
 
-    def sets(self, given: Mapping[str, Any]) -> Any:
+    def sets(self, given: Mapping[str, Any]) -> Array:
         """A call's keywords as rows. Values outside the ranges are refused, unless traced."""
         values = _named(given)
         if unknown := [name for name in values if name not in self.shapes]:
@@ -99,9 +102,12 @@ class Ranges(Parameters):
             self._refuse(sets[np.argmin(inside.all(axis=1))], values)
         return sets
 
-    def contains(self, sets: Any) -> Any:
+    def contains(self, sets: Array) -> Array:
         """Whether each entry is in its range, give or take the rounding of a float32."""
-        slack = 2e-7 * np.minimum(np.abs([self.low, self.high]), self.high - self.low) + 1e-300
+        slack = (
+            _FLOAT32_ROUNDING * np.minimum(np.abs([self.low, self.high]), self.high - self.low)
+            + 1e-300
+        )
         return (sets >= self.low - slack[0]) & (sets <= self.high + slack[1])
 
     def _refuse(self, row: np.ndarray, given: Mapping[str, Any]) -> None:
@@ -110,7 +116,7 @@ class Ranges(Parameters):
         remedy = "Train a wider family, or use fpinn.sweep." if name in given else f"Pass {name}=."
         raise ValueError(f"{name}={value} is outside the family's range, {low} to {high}. {remedy}")
 
-    def scaled(self, sets: Any) -> Any:
+    def scaled(self, sets: Array) -> Array:
         """The network's inputs: the varying entries, in logarithms where possible, on [-1, 1]."""
         xp = sets.__array_namespace__()
         varies, sign, low, high = self._axes()
@@ -124,7 +130,7 @@ class Ranges(Parameters):
 
         points = qmc.Sobol(self.dimension, rng=rng).random_base2(int(np.ceil(np.log2(count))))
         corners = rng.permutation(list(product((-1, 1), repeat=self.dimension)))[:_MOST_CORNERS]
-        inputs = np.vstack([corners, np.clip(-1.02 * np.cos(np.pi * points), -1, 1)])[:count]
+        inputs = np.vstack([corners, np.clip(-_OVERSHOOT * np.cos(np.pi * points), -1, 1)])[:count]
         varies, sign, low, high = self._axes()
         warped = (inputs * (high - low) + (low + high)) / 2
         sets = np.tile(self.low, (count, 1))

@@ -1,5 +1,6 @@
+"""One Gauss-Newton correction of each of a family's curves, from its residual."""
+
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,9 @@ class Residual:
         self.starts = (bounds[:-1] - bounds[0]) / np.ptp(bounds)
         self.components, self.lowest_order = lowest.size, float(lowest.order.min())
 
-    def corrected(self, mesh: Mesh, sets: np.ndarray, change: Any, strength: float) -> Any:
+    def corrected(
+        self, mesh: Mesh, sets: np.ndarray, change: Array, strength: float
+    ) -> tuple[Array, Array]:
         """u - u0 after one correction of `change`, and the largest |u| of each component.
 
         The mesh is on [0, 1], and the right-hand side is multiplied by `strength`.
@@ -44,13 +47,19 @@ class Residual:
 @bounded_jit
 @partial(jax.vmap, in_axes=(None, None, None, None, 0))
 def correct(
-    definition: Definition, mesh: Mesh, modes: Modes, strength: float, row: tuple[Any, Array]
+    definition: Definition,
+    mesh: Mesh,
+    modes: Modes,
+    strength: float,
+    row: tuple[dict[str, Array], Array],
 ) -> tuple[Array, PerComponent]:
     """Add each curve's correction, which forward substitution finds window by window."""
     system = definition.system(row[0])
     u0 = system.initial[0]
 
-    def settle(equation: Equation, curve: AtNodes, u_start: PerComponent) -> Any:
+    def settle(
+        equation: Equation, curve: AtNodes, u_start: PerComponent
+    ) -> tuple[AtNodes, AtNodes]:
         weakened = equation._replace(weights=strength * equation.weights)
         u, f, _ = corrected(weakened, curve, u_start, jnp.abs(u_start))
         return u, strength * f

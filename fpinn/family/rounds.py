@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from fpinn.family import trunk
 from fpinn.family.branch import Batch, fit_readout, replicated, train_branch, widened
@@ -18,6 +19,13 @@ _SETS = (1024, 2048, 3072, 4096, 8192, 16384)
 _STEPS = 10
 _RAMP_STEPS = 2
 _RAMP_TOLERANCE = 1e-2
+_HALVINGS, _FIRST_HALVINGS = 4, 60  # of the stride, in one round
+_LONGER, _SHORTER = 1.5, 8  # the next stride, after one that succeeded and one that did not
+_SETTLED, _LOST = 0.1, 0.5  # a second correction that is small enough, and a first that is not
+_MODES_FINER = 10  # than the tolerance
+_RIDGE_FINER, _RIDGES = 30, (1e-10, 1e-5)  # than the median error, and its bounds
+_WIDE_RIDGE_FINER = 100  # again, as no later step must bend those weights
+_HARD_EVERY = 8  # one set in so many is kept from the round before, for its large error
 
 
 class State(NamedTuple):
@@ -37,10 +45,10 @@ class State(NamedTuple):
 class Correction(NamedTuple):
     """Curves after one correction, on parameter sets that the network has not seen."""
 
-    sets: np.ndarray
-    change: np.ndarray  # (sets, nodes, components)
-    scale: np.ndarray  # (sets, components): what the tolerance is relative to
-    errors: np.ndarray  # (sets,): the size of the correction over the scale
+    sets: Float[np.ndarray, "sets entries"]
+    change: Float[np.ndarray, "sets nodes components"]
+    scale: Float[np.ndarray, "sets components"]  # what the tolerance is relative to
+    errors: Float[np.ndarray, " sets"]  # the size of the correction over the scale
     strength: float
 
 
@@ -78,11 +86,13 @@ class Trainer:
         own = np.asarray(change(state.weights, inputs, mesh.nodes(NODES)))
         if state.strength < 1:
             # Nothing can be learned at strength 0, so the first stride shrinks until it succeeds.
-            strides = state.stride / 2.0 ** np.arange(4 if state.strength else 60)
+            strides = state.stride / 2.0 ** np.arange(
+                _HALVINGS if state.strength else _FIRST_HALVINGS
+            )
             for strength in np.unique(np.minimum(state.strength + strides, 1))[::-1]:
                 trial = self._correct(mesh, sets, own, strength)
                 # One linearisation was enough if a second would change little.
-                if self._correct(mesh, sets, trial.change, strength).errors.max() < 0.1:
+                if self._correct(mesh, sets, trial.change, strength).errors.max() < _SETTLED:
                     return trial
         return self._correct(mesh, sets, own, state.strength)
 
@@ -105,7 +115,7 @@ class Trainer:
         raised = found.strength > state.strength
         tolerance = _RAMP_TOLERANCE if found.strength < 1 else self._rtol
         # Where the linearisation failed, other sets stand in, and their neighbours pull them along.
-        usable = np.isfinite(found.errors) if raised else found.errors < 0.5
+        usable = np.isfinite(found.errors) if raised else found.errors < _LOST
         rows = np.resize(np.flatnonzero(usable), len(usable))
         inputs, scale = self._ranges.scaled(found.sets[rows]), found.scale[rows]
 
@@ -116,24 +126,26 @@ class Trainer:
         weights = (gains / scale).max(axis=1, keepdims=True)
         curves = (found.change[rows] * (weights / gains)[:, None]).reshape(len(rows), -1)
 
-        modes = trunk.principal_modes(curves[: _SETS[1]], tolerance / 10)
+        modes = trunk.principal_modes(curves[: _SETS[1]], tolerance / _MODES_FINER)
         amounts, starts = curves @ modes.T, self._residual.starts
         units, kernel, misfit = trunk.fit_trunk(state.edges, starts, modes, amounts)
-        ridge = np.sqrt(len(rows)) * np.clip(np.median(found.errors[rows]) / 30, 1e-10, 1e-5)
+        ridge = np.sqrt(len(rows)) * np.clip(np.median(found.errors[rows]) / _RIDGE_FINER, *_RIDGES)
         layers, damping = _layers(state.weights), np.float64(min(state.damping, 1.0))
         if state.stage < FIRST_WIDE:
             steps = _RAMP_STEPS if raised and found.strength < 1 else _STEPS
             batch = Batch(inputs, amounts, weights, ridge)
             layers, readout, damping = train_branch(layers, batch, damping, steps)
         else:
-            readout = fit_readout(layers, Batch(inputs, amounts, weights, ridge / 100))
+            readout = fit_readout(
+                layers, Batch(inputs, amounts, weights, ridge / _WIDE_RIDGE_FINER)
+            )
         gained = found.strength - state.strength
         return state._replace(
             weights=_assemble(layers, units, readout=readout, trunk=kernel, gain=gain),
             edges=trunk.refined(state.edges, starts, misfit / (state.margin * tolerance)),
-            hard_sets=found.sets[np.argsort(-found.errors)[: len(rows) // 8]],
+            hard_sets=found.sets[np.argsort(-found.errors)[: len(rows) // _HARD_EVERY]],
             strength=float(found.strength),
-            stride=float(1.5 * gained if raised else state.stride / 8),
+            stride=float(_LONGER * gained if raised else state.stride / _SHORTER),
             damping=float(damping),
             settled=0 if raised else state.settled + 1,
         )

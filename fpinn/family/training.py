@@ -1,4 +1,4 @@
-"""`train_family`: rounds of training, until the family passes its exam or cannot."""
+"""`train_family`: rounds of training, until the family passes its check or cannot."""
 
 import dataclasses
 import time
@@ -12,22 +12,22 @@ from fpinn.checks import finite_array, real_array, require_float64, whole_number
 from fpinn.equations.problem import Problem, require_plain, require_problem
 from fpinn.errors import SolveError
 from fpinn.family import trunk
-from fpinn.family.exam import Exam
 from fpinn.family.family import Family
 from fpinn.family.ranges import Ranges
 from fpinn.family.residual import Residual
-from fpinn.family.rounds import FIRST_WIDE, WIDTHS, State, Trainer
+from fpinn.family.rounds import WIDTHS, State, Trainer
+from fpinn.family.stages import WORST_SHARE, excess, next_stage, share_done
+from fpinn.family.validation import Validation
 from fpinn.io.checkpoints import Checkpoints
 from fpinn.io.storage import PathLike
 from fpinn.kernels import AtanganaBaleanu
 from fpinn.progress import progress
 
 MAX_COMPONENTS = 12
-_FINEST = 1e-9
-# Sets that were never drawn can be a little worse than the worst that was.
-_WORST_SHARE = 0.6
-_MEDIAN_SHARE = 0.09
-_GAIN_FROM_WIDENING = 20  # at best
+_FINEST, _LOOSEST = 1e-9, 0.1  # rtol
+_LAST_SHARE = 0.8  # of rtol, for the worst error when training can go no further
+_UNSEEN = 1.5  # times the error that the residual shows; more comes from the mesh
+_FINER_MESH = 4  # by which its share of the tolerance is then cut
 
 
 def train_family(
@@ -62,18 +62,20 @@ def train_family(
     _check_arguments(problem, rtol, atol, seed, max_seconds)
     deadline = time.monotonic() + max_seconds
     box = Ranges.checked(problem, ranges)
-    # This exam is never sat. It shows at once if the family cannot exist.
-    fingerprint = Exam(problem, box, rtol, atol, np.random.default_rng([seed, 0])).fingerprint
-    trainer = Trainer(Residual(problem, box), box, rtol, atol)
+
+    def validation(*draw: int) -> Validation:
+        return Validation(problem, box, rtol, atol, np.random.default_rng([seed, 0, *draw]))
+
     settings = {
         "ranges": [box.describe(box.low), box.low.tolist(), box.high.tolist()],
         "t_span": problem.t_span,
         "rtol": rtol,
         "atol": atol,
         "seed": seed,
-        "the problem's fingerprint": fingerprint,
+        # These curves check nothing, but show at once if the family cannot exist.
+        "the problem's fingerprint": validation().fingerprint,
     }
-
+    trainer = Trainer(Residual(problem, box), box, rtol, atol)
     with Checkpoints(checkpoints, settings) as saved, progress("Training the family", 1) as report:
         initial = trainer.start(np.random.default_rng([seed, 1])), np.zeros((1, 2))
         done, (state, history) = saved.restore(initial)
@@ -85,26 +87,27 @@ def train_family(
             history = np.vstack([history[:done], [np.median(errors), errors.max()]])
             stage = state.stage
             if found.strength == state.strength:
-                stage = _next_stage(state, history, rtol)
+                stage = next_stage(state, history, rtol)
             last_try = late or stage == len(WIDTHS)
 
-            if state.strength == 1 and (_excess(history[-1], rtol) <= 1 or last_try):
+            if state.strength == 1 and (excess(history[-1], rtol) <= 1 or last_try):
                 family = Family(state.weights, box, problem.t_span, problem.u0, errors, history)
-                # A failed exam steers what follows, so no sets are used twice.
-                exam = Exam(problem, box, rtol, atol, np.random.default_rng([seed, 0, 1 + done]))
-                measured = exam.errors(family(exam.t, **box.split(exam.sets)))
-                if max(measured.max(), errors.max()) <= (0.8 if last_try else _WORST_SHARE) * rtol:
+                # A failed check steers what follows, so no sets are used twice.
+                fresh = validation(1 + done)
+                measured = fresh.errors(family(fresh.t, **box.split(fresh.sets)))
+                share = _LAST_SHARE if last_try else WORST_SHARE
+                if max(measured.max(), errors.max()) <= share * rtol:
                     return dataclasses.replace(family, errors=measured)
-                if measured.max() > 1.5 * errors.max():  # the residual cannot see the mesh's error
-                    state = state._replace(margin=state.margin / 4)
-                    sets, errors = exam.sets, measured
+                if measured.max() > _UNSEEN * errors.max():
+                    state = state._replace(margin=state.margin / _FINER_MESH)
+                    sets, errors = fresh.sets, measured
                     history[-1, 1] = errors.max()
-                    stage = _next_stage(state, history, rtol)
+                    stage = next_stage(state, history, rtol)
             if late or stage == len(WIDTHS):
                 worst_set = box.describe(sets[errors.argmax()])
                 raise SolveError(_failure(state, worst_set, history, late))
 
-            report(_share_done(state, history, rtol), f"worst error {errors.max():.1e}")
+            report(share_done(state, history, rtol), f"worst error {errors.max():.1e}")
             widen = stage > state.stage
             state = trainer.widen(state, stage, rng) if widen else trainer.refit(state, found)
             done += 1
@@ -121,54 +124,21 @@ def _check_arguments(problem: Any, rtol: Any, atol: Any, seed: Any, max_seconds:
         raise ValueError(
             f"A family's curves start at u0, but {problem.kernel} makes them jump. Use fpinn.sweep."
         )
-    if (size := len(problem.system.order)) > MAX_COMPONENTS:
+    if (size := problem.system.size) > MAX_COMPONENTS:
         raise ValueError(
             f"The system has {size} components, and a family takes up to {MAX_COMPONENTS}. "
             "Use fpinn.sweep."
         )
-    if finite_array(rtol, "rtol").ndim or not _FINEST <= rtol <= 0.1:
+    if finite_array(rtol, "rtol").ndim or not _FINEST <= rtol <= _LOOSEST:
         raise ValueError(
-            f"rtol must be a number from {_FINEST:g} to 0.1, not {rtol}. fpinn.sweep goes finer."
+            f"rtol must be a number from {_FINEST:g} to {_LOOSEST}, not {rtol}. fpinn.sweep "
+            "goes finer."
         )
     if finite_array(atol, "atol").ndim or atol < 0:
         raise ValueError(f"atol must be one number, 0 or above, not {atol}.")
     if real_array(max_seconds, "max_seconds").ndim or not max_seconds >= 0:
         raise ValueError(f"max_seconds must be one number, 0 or above, not {max_seconds}.")
     whole_number(seed, "seed", 0, 2**63)
-
-
-def _excess(errors: np.ndarray, rtol: float) -> float:
-    """How many times too large a round's median and worst error are."""
-    return np.max(np.minimum(errors, 1) / [_MEDIAN_SHARE, _WORST_SHARE]) / rtol
-
-
-def _next_stage(state: State, history: np.ndarray, rtol: float) -> int:
-    """The stage to go on in, or one past the last if none will meet the tolerance."""
-    stage = int(state.stage)
-    excess = max(_excess(history[-1], rtol), 1 if state.strength == 1 else 30)
-    if stage < FIRST_WIDE:
-        if state.settled < 2:
-            return stage
-        with np.errstate(all="ignore"):
-            trend = np.fmin(history[-1, 0] / history[-2, 0], 1)
-        # A round of the next stage takes as long as three of this one.
-        nearly_there = excess * trend**3 <= 1
-        # The wide stages alone will not do, so the hidden layers get all that helps them.
-        far = stage > 0 and excess > 2 * _GAIN_FROM_WIDENING
-        if (nearly_there or (far and trend < 0.85)) and state.settled < 15:
-            return stage
-        return stage + 1 if stage == 0 or far or excess < _GAIN_FROM_WIDENING / 2 else FIRST_WIDE
-    # Once the readout is fitted, only a better mesh and harder sets can lower the error.
-    if state.settled < (1 if excess > 3 and state.strength == 1 else 3):
-        return stage
-    spare = len(WIDTHS) - 1 - stage
-    return stage + 1 if excess < 3 * _GAIN_FROM_WIDENING**spare else len(WIDTHS)
-
-
-def _share_done(state: State, history: np.ndarray, rtol: float) -> float:
-    if state.strength < 1:
-        return 0.2 * state.strength
-    return 1 - 0.8 * float(np.clip(np.log(_excess(history[-1], rtol) + 1e-9) / -np.log(rtol), 0, 1))
 
 
 def _failure(state: State, worst_set: str, history: np.ndarray, late: bool) -> str:

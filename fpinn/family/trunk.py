@@ -11,6 +11,9 @@ _RANKS = (24, 40, 64, 104, 168)  # few, because each is compiled anew
 _UNITS = 6  # on each panel
 _SHARPNESS = 0.35  # a unit's slope times its distance from the next
 _GRADING = 8
+_EVEN_PANELS = 6  # over the whole span, at first
+_START_SHARE = 0.02  # of rtol, for t^order at the end of the first panel
+_PANELS_IN_STEP = 4  # their number is a multiple of this, as each is compiled anew
 _CHECKS = (np.arange(2 * NODES) + 0.5) / (2 * NODES)
 _CHECKS[-1] = 1.0
 
@@ -19,21 +22,21 @@ def first_mesh(starts: np.ndarray, order: float, rtol: float) -> np.ndarray:
     """Edges that shrink toward each of `starts`, until t^order is well below the tolerance."""
     edges = [np.ones(1)]
     for start, stop in zip(starts, [*starts[1:], 1.0], strict=True):
-        panels = int(np.ceil(6 * (stop - start)))
+        panels = int(np.ceil(_EVEN_PANELS * (stop - start)))
         width = (stop - start) / panels
-        depth = np.ceil(np.log(0.02 * rtol / width**order) / (-order * np.log(_GRADING)))
+        depth = np.ceil(np.log(_START_SHARE * rtol / width**order) / (-order * np.log(_GRADING)))
         offsets = (stop - start) * graded_edges(panels, int(max(depth, 1)), _GRADING)[:-1]
         edges.append(start + offsets * (offsets > _narrowest(start)))
     return np.unique(np.concatenate(edges))
 
 
 def refined(edges: np.ndarray, starts: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """Split the panels whose `excess` is above 1, and the next worst up to a multiple of four."""
+    """Split the panels whose `excess` is above 1, and the next worst up to the next size."""
     mesh = Mesh.from_edges(edges, starts)
     excess = np.where(mesh.width > _GRADING * _narrowest(edges[:-1]), excess, 0)
     if not (needed := int(np.sum(excess > 1))):
         return edges
-    total = min(-(-(len(excess) + needed) // 4) * 4, MAX_PANELS)
+    total = min(-(-(len(excess) + needed) // _PANELS_IN_STEP) * _PANELS_IN_STEP, MAX_PANELS)
     chosen = np.argsort(-excess)[: min(max(total - len(excess), 0), np.count_nonzero(excess))]
     return mesh.split(chosen).edges
 
@@ -58,9 +61,8 @@ def fit_trunk(
     """
     rank, panels = len(modes), len(edges) - 1
     points = (edges[:-1, None] + np.diff(edges)[:, None] * _CHECKS).reshape(-1)
-    values = Mesh.from_edges(edges).interpolation(NODES, points) @ modes.T.reshape(
-        panels * NODES, -1
-    )
+    at_nodes = modes.T.reshape(panels * NODES, -1)
+    values = Mesh.from_edges(edges).interpolation(NODES, points) @ at_nodes
     units = _place_units(edges, starts)
     features = time_units(units, points)
     kernel = np.linalg.lstsq(features, values, rcond=1e-10)[0]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import fpinn
-from fpinn.family import exam, rounds
-from fpinn.family.exam import Exam
+from fpinn.family import rounds, validation
 from fpinn.family.residual import Residual
+from fpinn.family.validation import Validation
 
 pytestmark = pytest.mark.optimized
 
@@ -46,11 +46,11 @@ def test_meets_its_tolerance_and_reports_its_error(family):
 def test_the_final_check_uses_sets_that_steered_nothing(monkeypatch):
     sat = []
 
-    def fail_once(self, curves, errors=Exam.errors):
+    def fail_once(self, curves, errors=Validation.errors):
         sat.append((self.sets, errors(self, curves) + (0 if sat else RTOL)))
         return sat[-1][1]
 
-    monkeypatch.setattr(Exam, "errors", fail_once)
+    monkeypatch.setattr(Validation, "errors", fail_once)
     family = fpinn.train_family(PROBLEM, RANGES, rtol=RTOL)
     (failed, _), *_, (passed, errors) = sat
     np.testing.assert_array_equal(family.errors, errors)
@@ -88,6 +88,7 @@ def test_transforms_under_jax(family):
     assert np.isnan(values[2])
     gradient = jax.grad(end, (0, 1))(0.5, 1.0)
     np.testing.assert_allclose(gradient, np.exp(0.5) * np.array([2, 1]), rtol=2e-2)
+    assert np.isnan(jax.grad(end, 1)(0.5, 0.0)) and jax.grad(end)(0.5, 0.0) == 0
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_raises_if_it_cannot_meet_the_tolerance():
 def test_system_with_a_break_a_high_order_and_a_pytree(monkeypatch):
     # Two numbers vary, so a few hundred sets fill their ranges.
     monkeypatch.setattr(rounds, "_SETS", (256,) * len(rounds.WIDTHS))
-    monkeypatch.setattr(exam, "_SETS", 64)
+    monkeypatch.setattr(validation, "_SETS", 64)
 
     def rhs(t, u, p):
         return jnp.stack([p[0] * (t >= 2001.0), p[1] * (u[1] - 1e3)])
