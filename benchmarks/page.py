@@ -32,6 +32,7 @@ COMMON_JOBS = {
     "the parameters of a noisy map": ("maps.infer", 1),
 }
 HEADLINES = {
+    "exponential growth to 1e-8": ("solve, exponential growth", 8),
     "logistic growth to 1e-8": ("solve, logistic growth", 8),
     "1,000 parameter sets to 1e-4": ("sweep to 1e-4", 1000),
     "a fit of four parameters to 1e-3": ("fit", 30),

@@ -15,7 +15,7 @@ from benchmarks.timing import seconds, warm_seconds
 
 ORDER, SPAN, DIFFUSIVITY = 0.6, 2, 0.05  # of Fisher-KPP
 TARGETS = {1: (1e-6, 100), 2: (1e-4, 30)}  # the error, and by how much the peer should lose
-GRADINGS = 1.5, (2 - ORDER) / ORDER
+GRADING = (2 - ORDER) / ORDER  # the best for L1 (Stynes, O'Riordan and Gracia, 2017)
 
 
 def known():
@@ -63,9 +63,13 @@ def manufactured(count=100):
     print(f"{failed} failed, {missed} missed silently, error / estimate at most {max(ratios):.2f}")
 
 
-def l1_with_differences(dimension, steps, points, grading):
-    """Fisher-KPP by L1 on a graded mesh, with one Newton step and one sparse LU for each time."""
-    t, line = SPAN * np.linspace(0, 1, steps + 1) ** grading, np.linspace(-1, 1, points + 2)[1:-1]
+def l1_with_differences(dimension, steps, fineness=2):
+    """Fisher-KPP by L1 on a graded mesh, with one Newton step and one sparse LU for each time.
+
+    L1's error falls as steps^-1.4 and the differences' as points^-2, so the two keep in step.
+    """
+    points = round(fineness * steps**0.7)
+    t, line = SPAN * np.linspace(0, 1, steps + 1) ** GRADING, np.linspace(-1, 1, points + 2)[1:-1]
     second = sparse.diags([1, -2, 1], [-1, 0, 1], (points, points), dtype=float)
     second *= DIFFUSIVITY / (line[1] - line[0]) ** 2
     laplacian = (second if dimension == 1 else sparse.kronsum(second, second)).tocsc()
@@ -94,25 +98,15 @@ def speed(dimension):
     ours = warm_seconds(solve)
     print(f"to {target:.0e}: warm {ours:.3f} s", flush=True)
 
-    def error_of(*sizes):
-        start = time.perf_counter()
-        t, x, u = l1_with_differences(dimension, *sizes)
-        return time.perf_counter() - start, np.abs(u - reference(t, x)).max()
-
-    # The peer doubles whichever of its two sizes lowers its error most for the time.
-    steps, points = 50, 20
-    grading = min(GRADINGS, key=lambda grading: error_of(200, 200 // dimension**2, grading)[1])
-    spent, error = error_of(steps, points, grading)
-    while error > target and spent < ratio * ours:
-        print(f"L1, {steps} steps, {points} points: {error:.1e} in {spent:.2f} s", flush=True)
-        tried = [(2 * steps, points), (steps, int(points * 2 ** (1 / dimension)))]
-        (spent, error), (steps, points) = min(
-            ((error_of(*sizes, grading), sizes) for sizes in tried), key=lambda pair: pair[0][1]
+    for fineness in 1.4, 2:
+        steps, spent, error = 100, 0, 1
+        while error > target and spent < ratio * ours:
+            start = time.perf_counter()
+            t, x, u = l1_with_differences(dimension, steps := round(1.3 * steps), fineness)
+            spent, error = time.perf_counter() - start, np.abs(u - reference(t, x)).max()
+        print(
+            f"L1, fineness {fineness}, {steps} steps: {error:.1e} in {spent / ours:.0f}x the time"
         )
-    outcome = "met" if error <= target else "still missed"
-    print(
-        f"L1, {steps} steps, {points} points: {error:.1e} {outcome} in {spent / ours:.0f}x the time"
-    )
 
 
 def dfsc():

@@ -23,9 +23,8 @@ from fpinn.shapes import Array, Span, Vector
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# NumPy finds fewer values in about half a millisecond, with nothing to compile.
-_FEWEST_COMPILED = 2**10
-_VALUES_IN_CHUNK = 2**15  # which fit in the cache
+_FEW_TIMES, _FEW_VALUES = 2**10, 2**17  # NumPy is about as quick on fewer, and compiles nothing
+_VALUES_IN_CHUNK, _FEWEST_IN_CHUNK = 2**15, 64  # the former fit in the cache
 # A polyline starts with points all over the span and in every window, and halves the steps that
 # sag by more than a fraction of a pixel. The limits stop it at a jump, and in a huge system.
 _EVEN_POINTS, _POINTS_IN_WINDOW, _PIXEL = 300, 8, 3e-4
@@ -136,13 +135,14 @@ class Solution:
             return _traced_values(self, t.reshape(-1)).reshape(shape)
         check_times(t, self.t_span)
         t, known = t.reshape(-1), (np.array(self.t_span), np.asarray(self.u0))
-        if t.size * self.u0.size < _FEWEST_COMPILED:
+        if t.size < _FEW_TIMES and t.size * self.u0.size < _FEW_VALUES:
             with np.errstate(all="ignore"), jax.core.eval_context():
                 values = _known_values(
                     Piecewise(*map(np.asarray, self.pieces)), *known, np.asarray(t)
                 )
                 return jax.device_put(values.reshape(shape))
-        sizes = _FEWEST_COMPILED, max(_FEWEST_COMPILED, _VALUES_IN_CHUNK // self.u0.size)
+        chunk = max(_VALUES_IN_CHUNK // self.u0.size, _FEWEST_IN_CHUNK)
+        sizes = min(chunk, _FEW_TIMES), chunk
         return map_rows(_known_values, (self._padded_pieces, *known), (t,), shape, sizes=sizes)
 
     @cached_property

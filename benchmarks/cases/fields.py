@@ -7,7 +7,7 @@ import numpy as np
 
 import fpinn
 from benchmarks.cases import Case, Peer, command, fewest_steps, input_file, relative_error
-from benchmarks.pde import GRADINGS, l1_with_differences
+from benchmarks.pde import l1_with_differences
 from benchmarks.pde_problems import cube, fisher
 from fpinn import pde
 
@@ -43,10 +43,7 @@ def front_error(_digits, field):
 
 
 def l1_front(digits):
-    def run(steps):
-        # L1's error falls as steps^-1.4, and the differences' as points^-2.
-        return l1_with_differences(1, steps, round(2 * steps**0.7), max(GRADINGS))
-
+    run = partial(l1_with_differences, 1)
     guess = round(10 ** (digits / 1.4))
     return fewest_steps(run, partial(front_error, digits), 10.0**-digits, guess, 1.4)
 
