@@ -1,22 +1,18 @@
-"""Undeclared switches, delays and gradients: the promise on random problems, or their speed.
+"""The promise on random problems with undeclared switches, and a delay beside jitcdde.
 
 python -m benchmarks.switches accuracy [COUNT]    # exits with 1 on a miss
 python -m benchmarks.switches sweeps [COUNT]      # the same through `sweep`
-python -m benchmarks.switches speed
+python -m benchmarks.switches delay
 """
 
 import sys
-from functools import partial
 from math import gamma
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import fpinn
 from benchmarks.accuracy import HEADER, check
 from benchmarks.switch_problems import KINDS, spike, table, undeclared
-from benchmarks.timing import seconds, warm_seconds
 
 ROUNDING = 1e-10  # of the closed forms, which subtract large steps, and of the switches' own times
 
@@ -79,52 +75,11 @@ def by_jitcdde(t):
     return np.array([equation.integrate(time)[0] for time in t])
 
 
-def timed(name, call):
-    first, warm = seconds(call), warm_seconds(call)
-    print(f"| {name} | {first:.1f} s | {1e3 * warm:.1f} ms |", flush=True)
-    return warm
-
-
-def speed():
-    print("| job | first call | warm |\n|---|---|---|")
-
-    def infusions(t, u):
-        return jnp.where(t % 24 < 1 / 6, 600, 0) - 0.1 * u
-
-    edges = np.add.outer(24 * np.arange(60), [0, 1 / 6]).ravel()
-    for name, breaks in ("undeclared", None), ("declared", edges):
-        problem = fpinn.Problem(infusions, 1.0, 0.8, 24 * 60, breaks=breaks)
-        timed(f"60 infusions, {name}", partial(fpinn.solve, problem))
-    for lags in 20, 200:
-        timed(
-            f"Hutchinson, {lags} lags", partial(fpinn.solve, fpinn.models.hutchinson(t_span=lags))
-        )
-
-    problem = fpinn.models.hutchinson()
-    ours, reference = (
-        timed("20 lags to 1e-6", partial(fpinn.solve, problem, rtol=1e-6)),
-        fpinn.solve(problem),
-    )
-    for steps in range(1000, 10_000, 100):
-        peer = partial(predictor_corrector, problem, steps)
-        exact = np.asarray(reference(np.linspace(0, 20, 20 * steps + 1)))
-        if np.abs(peer() - exact).max() <= 1e-6 * exact.max():
-            ratio = warm_seconds(peer) / ours
-            print(f"| predictor-corrector to 1e-6, {steps} steps a lag | | {ratio:.0f}x that |")
-            break
-
-    def end(order, rate):
-        return fpinn.solve(logistic.replace(order=order, rate=rate))(1.0)
-
-    logistic = fpinn.models.logistic()
-    timed("the logistic model", partial(end, 0.7, 10.0))
-    timed(
-        "the same with its gradient", partial(jax.jit(jax.value_and_grad(end, (0, 1))), 0.7, 10.0)
-    )
+def delay():
     t = np.linspace(0.1, 20, 200)
     difference = np.abs(fpinn.solve(fpinn.models.hutchinson(order=1))(t) - by_jitcdde(t)).max()
     print(f"At order 1, Hutchinson's equation differs from jitcdde's by {difference:.1e}.")
 
 
 if __name__ == "__main__":
-    {"accuracy": accuracy, "sweeps": sweeps, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    {"accuracy": accuracy, "sweeps": sweeps, "delay": delay}[sys.argv[1]](*sys.argv[2:])

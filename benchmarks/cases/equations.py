@@ -11,8 +11,8 @@ import numpy as np
 import fpinn
 from benchmarks import peers, problems, work_precision
 from benchmarks.cases import Case, Peer, fewest_steps, relative_error
+from benchmarks.sparse_problems import Gaussian
 from benchmarks.switches import predictor_corrector
-from benchmarks.systems import Gaussian
 
 SPANS = (10, 100, 1000)
 

@@ -4,11 +4,11 @@ import warnings
 from functools import cache, partial
 
 import jax.numpy as jnp
+import numpy as np
 
 import fpinn
 from benchmarks import kernel_peers
-from benchmarks.cases import Case, Peer, fewest_steps
-from benchmarks.kernels import curve, error_against, scalar_problem
+from benchmarks.cases import Case, Peer, fewest_steps, relative_error
 from fpinn import kernels
 
 KERNELS = [
@@ -21,7 +21,13 @@ KERNELS = [
     kernels.VariableOrder(lambda t: 0.75 + 0.15 * jnp.cos(t / 3)),
     kernels.Laplace(lambda s: 1 / (s**0.8 + 0.5 * s**0.3)),
 ]
+SETTLED = 0.1  # of the span, before which the peers are least accurate
 warnings.simplefilter("ignore", fpinn.JumpWarning)
+
+
+def curve(problem, rtol=None):
+    t = np.linspace(*problem.t_span, 101)
+    return t, fpinn.solve(problem, rtol=rtol)(t)
 
 
 def forced(kernel, span):
@@ -34,11 +40,13 @@ def forced(kernel, span):
 
 def beside(name, run, kernel, largest):
     """The logistic equation, which the peers solve to first order."""
-    problem = scalar_problem(kernel, kernel_peers.END, 1, 1)
+    order, end = kernel.highest_order and kernel_peers.ORDER, kernel_peers.END
+    problem = fpinn.Problem(lambda t, u: u * (1 - u), kernel_peers.START, order, end, kernel=kernel)
     reference = cache(partial(fpinn.solve, problem, rtol=1e-10))
 
     def error(_digits, curve):
-        return error_against(reference(), *curve)
+        (t, u), late = curve, curve[0] >= SETTLED * end
+        return relative_error(np.asarray(u)[late], reference()(t[late].clip(0, end)))
 
     def peer(digits):
         return fewest_steps(run, partial(error, digits), 10.0**-digits, 10**digits, 1)
