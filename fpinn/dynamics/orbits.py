@@ -34,6 +34,7 @@ _FIRST_KEPT = 32  # windows of a delayed equation, as in a solve
 _NODES, _NODES_OF_A_LARGE_SYSTEM = 16, 10
 _LOOSE_RTOL, _LOOSE_NODES = 1e-5, 12  # from that tolerance on, shorter windows are the quicker way
 _LOOSE_SPACING = STRIDE / 3  # of the modes, which then give the kernel to 1e-9
+_ROUGH_RTOL, _ROUGH_SPACING = 1e-4, STRIDE / 2  # and to about 1e-6
 _SETS_ON_AN_ACCELERATOR = 8  # times the usual factor; a CPU gains nothing from marching in step
 
 _WHY_IT_STOPPED = {
@@ -91,8 +92,8 @@ class Plan(NamedTuple):
         modes = modes_for(system, self.nodes)
         if self.nodes != _LOOSE_NODES or not isinstance(system.kernel, Caputo):
             return modes
-        fast = (modes.count - SLOW) * modes.spacing / _LOOSE_SPACING
-        return Modes(SLOW + int(fast), _LOOSE_SPACING)
+        spacing = _ROUGH_SPACING if self.rtol >= _ROUGH_RTOL else _LOOSE_SPACING
+        return Modes(SLOW + int((modes.count - SLOW) * modes.spacing / spacing), spacing)
 
 
 class _Shared(NamedTuple):
