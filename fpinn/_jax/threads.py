@@ -28,14 +28,14 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 
 def map_in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], most: int = _MOST_THREADS
+    function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
-    """`map` on up to `most` cores, under the caller's JAX settings.
+    """`map` on all cores, under the caller's JAX settings.
 
     It is not for FFTs or batched LAPACK calls, two of which can deadlock XLA's pool.
     """
     work = _under_these_settings(function)
-    with ThreadPoolExecutor(min(most, os.cpu_count() or 1), "fpinn") as pool:
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), "fpinn") as pool:
         yield from pool.map(work, items)
 
 

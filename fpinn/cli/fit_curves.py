@@ -1,16 +1,13 @@
 """What `fpinn fit` does with each curve of a table."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fpinn import models
-from fpinn._jax.threads import map_in_threads
 from fpinn.cli.fit_tables import Curve
 from fpinn.errors import SolveError
 from fpinn.inverse.checks import GroupError
@@ -20,11 +17,9 @@ from fpinn.inverse.report import Concern, Note
 from fpinn.inverse.result import FitResult
 from fpinn.io.tables.times import read_time
 from fpinn.kernels import Kernel
-from fpinn.progress import progress
-from fpinn.text import printable
+from fpinn.progress import overall_progress
 
 Record = dict[str, Any]
-_MOST_THREADS = 4  # about a third of a fit is Python, which runs in one thread at a time
 
 
 @dataclass(frozen=True)
@@ -75,13 +70,10 @@ def fit_curves(curves: Sequence[Curve], plan: Plan, t0: str | None) -> list[Outc
         return _ranked(outcomes) if len(plan.names) > 1 else outcomes
 
     outcomes: list[Outcome] = []
-    # The first curve goes alone, so that its programs are compiled once.
-    others = map_in_threads(fit_models, curves[1:], _MOST_THREADS)
-    fitted = chain(map(fit_models, curves[:1]), others)
-    with progress("Fitting", len(curves)) as report, closing(others):
-        for done, curve in enumerate(curves):
-            report(done, printable(curve.group or ""))
-            outcomes += next(fitted)
+    with overall_progress("Fitting", None if len(curves) == 1 else len(curves)) as report:
+        for done, curve in enumerate(curves, 1):
+            outcomes += fit_models(curve)
+            report(done)
     return outcomes
 
 

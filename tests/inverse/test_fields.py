@@ -27,7 +27,8 @@ def test_a_pde_agrees_with_scipy_on_its_closed_form():
     assert (result.points, result.dropped) == (119, 1)
 
     later, fitted = np.array([[0.0], [3.0]]), closed_form(*result.values)
-    assert result.predict(later, X[:20]) == pytest.approx(fitted(later, X[:20]), abs=1e-6)
+    for places in (X[:20], X):  # few and many for each time are read in different ways
+        assert result.predict(later, places) == pytest.approx(fitted(later, places), abs=1e-6)
     assert result.solution(1.0, X) == pytest.approx(fitted(1.0, X), abs=1e-6)
     low, high = result.band(1.0, x=0.5, prediction=True)
     assert high - low == pytest.approx(4 * NOISE, rel=0.1)
