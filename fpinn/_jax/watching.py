@@ -134,6 +134,18 @@ class Watch:
         """Whether it may have switches that only a sample between them would show."""
         return self.uses({_HIDDEN})
 
+    @cached_property
+    def loses_jumps(self) -> bool:
+        """Whether the state may cause a jump in a loop, whose time no derivative can follow."""
+
+        def loses(step: _Step) -> bool:
+            if step.loop and step.rule == _INDIRECT:
+                parts = step.inner[1:] if step.may_converge else step.inner
+                return any((part.of_state & part.jumps).any() for part in parts)
+            return not step.rule and any(part.loses_jumps for part in step.inner)
+
+        return any(map(loses, self.steps))
+
     def freely(self, inputs: Sequence[Array]) -> tuple[list[Array], Reading]:
         """The results with no decision held."""
         undecided = jnp.full(self.of_state.size, np.nan, float)

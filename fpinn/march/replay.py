@@ -81,6 +81,8 @@ def replay(
 
     outputs = record.window.origin, record.window.width, record.power, record.u_start, record.u
     origin, width, power, u_start, u = _scan_while_used(advance, first, rows, outputs)
+    if system.rhs.watch.loses_jumps:
+        u = without_derivative(u, jnp.array(True))
     return record._replace(
         window=record.window._replace(origin=origin, width=width), power=power, u_start=u_start, u=u
     )

@@ -77,6 +77,19 @@ def test_in_a_switch_time_a_dose_and_the_time_of_an_event():
     assert_slopes(found, lambda x: (x[3] - u(time, x)) / rate, x)
 
 
+def test_a_jump_that_a_loop_hides_gives_no_derivative():
+    def end(level):
+        def rhs(t, u):
+            return jax.lax.while_loop(
+                lambda s: s[0] < 1, lambda _: (1, 1.0 + (u > level)), (0, 0.0)
+            )[1]
+
+        return fpinn.solve(Problem(rhs, 0.0, 1.0), fpinn.Collocation(), rtol=1e-6)(1.0)
+
+    value, slope = jax.jit(lambda level: jax.jvp(end, (level,), (1.0,)))(0.37)
+    assert value == pytest.approx(1.63, rel=1e-6) and np.isnan(slope)
+
+
 def test_in_a_lag():
     def end(x):
         problem = Problem.delayed(lambda t, u, lagged: -lagged[0], 1.0, x[0], [x[1]], 5)
