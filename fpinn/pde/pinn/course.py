@@ -48,7 +48,7 @@ _ESTIMATE_EVERY = 3  # rounds at most, which keeps the hard points fresh
 _MOST_UNSOLVED = 0.5  # see `Estimate`
 _WIDEST_FEATURE = 0.125  # of the domain; even in ten dimensions, the points see a wider one
 _SAMPLE = 256  # points, on which the first layer's units are centred
-_RUNAWAY = 3  # times the first guess at max |u|
+_RUNAWAY = 2  # times the first guess at max |u|
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,7 +269,7 @@ class Course:
         return choices[np.argmin(errors)], min(errors)
 
     def runs_away(self, state: State) -> bool:
-        """Whether u has grown far beyond its data, before a front that is not through."""
+        """Whether u has grown well beyond its data, before a front that is not through."""
         return state.nodes.reach < 1 and bool((state.size > _RUNAWAY * self.survey.size).any())
 
 

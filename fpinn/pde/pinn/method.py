@@ -108,7 +108,7 @@ def _reason(course: Course, state: State) -> str:
         )
     if course.runs_away(state):
         return (
-            f"The solution blows up, or grows faster than the network can follow, near t = "
+            f"The solution blows up, or grows faster than the network can follow, by t = "
             f"{front:.3g}, where |u| has reached {state.size.max():.2g}. End t_span before that."
         )
     if state.ending == Ending.ROUGH:
