@@ -61,7 +61,7 @@ class Features(NamedTuple):
         return cls(empty, np.empty((0, dimension)), empty.astype(int), empty, empty, empty > 0)
 
     def taken(self, index: np.ndarray) -> Self:
-        return self._make(part[index] for part in self)
+        return jax.tree.map(lambda part: part[index], self)
 
 
 def narrow_features(

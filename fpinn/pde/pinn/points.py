@@ -113,7 +113,8 @@ def _strides(
     domain: Domain, count: int, lengths: tuple[float, float], random: np.random.Generator
 ) -> Points:
     """In any direction, and even in the logarithm between two shares of the domain's width."""
-    shares = np.exp(random.uniform(*np.log(lengths), (count, 1)))
+    shortest, longest = np.log(lengths)
+    shares = np.exp(random.uniform(shortest, longest, (count, 1)))
     directions = random.normal(size=(count, domain.dimension)) / np.sqrt(domain.dimension)
     return shares * (domain.high - domain.low) * directions
 
