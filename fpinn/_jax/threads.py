@@ -4,12 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
 import jax
-from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 16
 _PATIENCE = 0.05  # seconds: less than any program takes to compile
@@ -19,12 +18,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-_libraries = cache(ThreadpoolController)
-
-
-def serial_blas() -> AbstractContextManager[Any]:
-    """For NumPy between calls of XLA. After a product, idle threads of BLAS would keep spinning."""
+def serial_blas(wanted: bool = True) -> AbstractContextManager[Any]:
+    """BLAS on one thread. Its others would spin beside XLA's, and stall it on a busy machine."""
+    if not wanted or threading.current_thread() is not threading.main_thread():
+        return nullcontext()  # the setting is the whole process's, so only one thread may touch it
     return _libraries().limit(limits=1, user_api="blas")
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # which a scalar solve need not wait for
+
+    return ThreadpoolController()
 
 
 def map_in_threads(

@@ -23,7 +23,6 @@ from fpinn.solvers.solve import solve
 
 BACKGROUND = "background"
 ABOVE_WHOLE = 1e-3  # how close an order may come to a whole number at which the solution jumps
-_LEAST_PIXELS = 32  # for each time, to repay a call of its own
 _IN_TIME = "A component of the solution is u(t)[:, i]."
 _IN_SPACE = "u.at(t, x) gives one value for each pair, and u(t, x) a row of all places."
 Values = Mapping[str, Any]
@@ -116,7 +115,7 @@ class Model:
 
     def observe(self, u: Curve, probes: Probes, values: Values) -> Array:
         """What is measured on the solution `u`, with a row for each time."""
-        t, read = probes.t, partial(_field_at, u) if isinstance(u, pde.Solution) else u
+        t, read = probes.t, u.at if isinstance(u, pde.Solution) else u
         if self.measure is None:
             seen = read(*probes.arguments)
         else:
@@ -176,17 +175,6 @@ class Model:
             return self
         derivatives = (*problem.derivatives0, *[np.zeros_like(problem.u0)] * missing)
         return replace(self, template=problem.replace(**orders, derivatives0=derivatives))
-
-
-def _field_at(u: pde.Solution, t: np.ndarray, x: np.ndarray) -> Array:
-    """`u.at(t, x)`. The pixels of a frame share the work of finding the field at its time."""
-    times, frame = np.unique(t, return_inverse=True)
-    if len(t) <= _LEAST_PIXELS * len(times):
-        return u.at(t, x)
-    values = np.empty((len(t), *u.shape))
-    for index, time in enumerate(times):
-        values[frame == index] = u(time, x[frame == index])
-    return values
 
 
 def _switches_stay(problem: Problem) -> bool:

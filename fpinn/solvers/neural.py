@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fpinn._jax.arrays import is_traced
 from fpinn.checks import whole_number
 from fpinn.equations.problem import Problem
+from fpinn.equations.system import System
 from fpinn.march.adaptive import SMALL_SYSTEM
 from fpinn.march.newton import TrialSpace
 from fpinn.march.record import Record
@@ -17,6 +19,10 @@ from fpinn.operators.quadrature import interpolation, nodes_and_checks
 from fpinn.solution import Solution
 from fpinn.solvers.marching import Marching, check_max_windows
 from fpinn.solvers.method import Method
+
+_NODES, _FEW_NODES = 20, 12
+_TINY_SYSTEM = 4  # components, up to which a window's matrix is not what takes the time
+_FINEST_ON_FEW_NODES = 1e-9  # as an rtol
 
 
 def __getattr__(name: str) -> Any:
@@ -53,7 +59,7 @@ class Neural(Method):
         check_max_windows(self.max_windows)
 
     def run(self, problem: Problem, tolerance: Tolerance) -> Solution:
-        nodes = 20 if problem.system.size <= SMALL_SYSTEM else 12
+        nodes = _nodes_for(problem.system, tolerance)
         hidden, space, to_output = _frozen_layer(self, nodes, problem.system.initial.dtype)
 
         def weights(record: Record) -> Mapping[str, Any]:
@@ -69,12 +75,19 @@ class Neural(Method):
         )
 
 
+def _nodes_for(system: System, tolerance: Tolerance) -> int:
+    """Few nodes need more windows, but each costs far less where the system's matrix is large."""
+    # A traced solve has a fixed number of windows, and a switch needs more digits.
+    few_suffice = tolerance.rtol >= _FINEST_ON_FEW_NODES and system.smooth and not is_traced(system)
+    return _FEW_NODES if system.size > (_TINY_SYSTEM if few_suffice else SMALL_SYSTEM) else _NODES
+
+
 @lru_cache(maxsize=64)
 def _frozen_layer(method: Neural, nodes: int, dtype: np.dtype) -> tuple[Any, TrialSpace, Any]:
     """The hidden weights, an orthonormal basis of the features, and the way back from it."""
     random = np.random.default_rng(method.seed)
     # Steeper units would hold more detail than the nodes can pin down, and fit smooth curves worse.
-    slopes = random.normal(0, (nodes / 20) ** 2, method.units)
+    slopes = random.normal(0, (nodes / _NODES) ** 2, method.units)
     hidden = {"kernel": slopes[None], "bias": -slopes * random.uniform(0, 1, method.units)}
     points = nodes_and_checks(nodes)
     # The basis is ill-conditioned in the features, whatever the working precision.

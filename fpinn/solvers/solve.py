@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from fpinn._jax.arrays import full_precision, is_traced
+from fpinn._jax.threads import serial_blas
 from fpinn.equations.laws import LimitedLaw
 from fpinn.equations.problem import Problem, require_problem
 from fpinn.errors import JumpWarning
@@ -81,5 +82,6 @@ def solve_quietly(
 ) -> Solution:
     """`solve` without its warnings, for the many trial solves of a search."""
     tolerance = checked_tolerance(problem, method, rtol, atol, error_control)
-    with jax.default_matmul_precision(full_precision()):
+    small_matrices = method.marches and problem.system.size > 1
+    with jax.default_matmul_precision(full_precision()), serial_blas(small_matrices):
         return method.run(problem, tolerance)

@@ -12,6 +12,7 @@ import numpy as np
 from fpinn._jax.arrays import empty_result, full_precision, is_traced
 from fpinn._jax.chunks import map_in_chunks, scan_chunks
 from fpinn._jax.compiled import bounded_jit
+from fpinn._jax.threads import serial_blas
 from fpinn.checks import finite_array, real_array, state_array
 from fpinn.equations.laws import LimitedLaw
 from fpinn.equations.parameters import as_rows, named_leaves, zipped_length
@@ -84,7 +85,7 @@ def sweep(
     with jax.default_matmul_precision(full_precision()):
         if is_traced(problem.system, rows, t):
             return _traced_sweep(problem, rows, t, method, tolerance).reshape(shape)
-        with jax.core.eval_context():
+        with jax.core.eval_context(), serial_blas():
             curves = _Sweep(problem, rows, t, method, tolerance).run()
     failed = np.flatnonzero(np.isnan(curves).any(axis=(1, 2))).tolist()
     if failed:

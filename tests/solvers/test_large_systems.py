@@ -4,12 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fpinn
+from benchmarks import problems
 from benchmarks.problems import Known
 from fpinn.march.linearisation import Linearisation, node_by_node
 from fpinn.march.window import make_rules
 from fpinn.operators.memory import Modes
+from fpinn.solvers.solve import solve_quietly
 
 SIZE, NODES = 64, 10
 LAPLACIAN = np.eye(SIZE, k=1) + np.eye(SIZE, k=-1) - 2 * np.eye(SIZE)
@@ -74,3 +77,14 @@ def test_derivatives_batches_and_cuda():
     assert slopes[1] == pytest.approx(expected, rel=1e-9)
     lowered = solved.trace(weights, jacobian, right_sides).lower(lowering_platforms=("cuda",))
     assert "cusolver" in lowered.as_text()
+
+
+def test_a_system_is_solved_on_one_thread_of_blas_and_the_setting_comes_back(monkeypatch):
+    def threads():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    seen = []
+    monkeypatch.setattr(fpinn.Neural, "run", lambda *_: seen.append(threads()))
+    with threadpool_limits(2):
+        solve_quietly(problems.brusselator(), fpinn.Neural(), None)
+        assert seen == [{1}] and threads() == {2}

@@ -17,6 +17,7 @@ from fpinn.pde.spectral.plan import Plan
 from fpinn.piecewise import Piecewise
 from fpinn.shapes import Array, PerPoint, Points, Vector
 
+_LEAST_PIXELS = 30  # at each time, from which it pays to find the field there only once
 _VALUES_IN_CHUNK, _FEWEST_IN_CHUNK = 2**21, 64  # which bound the working memory
 
 
@@ -45,6 +46,11 @@ class GridSolution(Solution):
 
     def _at_pairs(self, t: PerPoint, x: Points) -> Array:
         xp, parts = array_module(self.series, t, x), []
+        if xp is np and len(t) > _LEAST_PIXELS * len(times := np.unique(t)):
+            values = np.empty((len(t), self.component_error.size))
+            for time in times:
+                values[t == time] = self._at_each_time(time[None], x[t == time])[0]
+            return values
         for own, bases in self._bases(x, math.prod(self.points)):
             values = self._series(t[own])
             for basis in reversed(bases):
