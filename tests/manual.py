@@ -13,6 +13,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+import fpinn
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```py(?:thon)?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 # A block directly under one of these comments is left out.
@@ -49,9 +51,10 @@ def pages():
 
 
 def modules_with_examples():
-    for source in sorted((ROOT / "fpinn").rglob("*.py")):
+    package = Path(fpinn.__file__).parent  # which need not be the checkout's
+    for source in sorted(package.rglob("*.py")):
         if ">>> " in source.read_text("utf-8"):
-            parts = source.relative_to(ROOT).with_suffix("").parts
+            parts = source.relative_to(package.parent).with_suffix("").parts
             yield ".".join(parts).removesuffix(".__init__")
 
 
