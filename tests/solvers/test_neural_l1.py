@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -17,6 +18,17 @@ DEEP = (8, 42, 64, 64, 42, 8)
 FRACTIONS = np.r_[np.geomspace(1e-30, 1, 300), np.linspace(0, 1, 1001)]
 
 
+def as_harvesting(model, **changes):
+    """The harvesting model holds the other two, so that all three can share its programs."""
+    problem = model(**changes)
+    params = {"capacity": 1e100, "harvest": 0.0} | problem.params
+    return models.harvesting(problem.order, u0=problem.u0, t_span=problem.t_span, **params)
+
+
+exponential = partial(as_harvesting, models.exponential)
+logistic = partial(as_harvesting, models.logistic)
+
+
 def check(solution, problem, rtol=5e-2):
     """The solution meets the tolerance, near t0 too, and its estimate is close above its error."""
     first, last = solution.t_span
@@ -31,7 +43,7 @@ def check(solution, problem, rtol=5e-2):
 @pytest.mark.parametrize("order", [1.0, 0.7])  # benchmarks.paper has those between
 @pytest.mark.parametrize(
     ("model", "hidden"),
-    [(models.exponential, (42, 42)), (models.logistic, DEEP), (models.harvesting, DEEP)],
+    [(exponential, (42, 42)), (logistic, DEEP), (models.harvesting, DEEP)],
 )
 def test_the_papers_cases(model, hidden, order):
     problem = model(order=order)
@@ -53,7 +65,7 @@ def test_the_papers_cases(model, hidden, order):
     ],
 )
 def test_other_orders_spans_and_units(changes):
-    problem = models.logistic(**changes)
+    problem = logistic(**changes)
     check(fpinn.solve(problem, NeuralL1()), problem)
 
 
@@ -65,12 +77,12 @@ def test_system_with_two_orders_and_units():
 
 
 def test_finer_mesh_reaches_a_tighter_tolerance():
-    problem = models.exponential(order=0.9)
+    problem = exponential(order=0.9)
     check(fpinn.solve(problem, NeuralL1((16, 16), points=2000), rtol=1e-3), problem, 1e-3)
 
 
 def test_strong_grading():
-    problem = models.logistic(order=0.7)
+    problem = logistic(order=0.7)
     check(fpinn.solve(problem, NeuralL1(grading=3), rtol=1e-2), problem, 1e-2)
 
 
@@ -84,7 +96,7 @@ def test_own_network_optimizer_and_grading():
         grading=2,
         grow_span=False,
     )
-    problem = models.exponential(order=0.5, rate=-1.0)
+    problem = exponential(order=0.5, rate=-1.0)
     solution = fpinn.solve(problem, method)
     check(solution, problem)
 
@@ -96,7 +108,7 @@ def test_own_network_optimizer_and_grading():
 
 
 def test_a_missed_tolerance_raises_with_the_valid_part():
-    problem = models.logistic(order=1.0)
+    problem = logistic(order=1.0)
     with pytest.raises(SolveError, match=r"off by 0.01\d x max \|u\|.*Raise `points`") as caught:
         fpinn.solve(problem, NeuralL1(), rtol=1e-2)
     assert 0 < caught.value.time < 0.5
@@ -104,7 +116,7 @@ def test_a_missed_tolerance_raises_with_the_valid_part():
 
 
 def test_the_wrong_branch_is_never_returned():
-    method, problem = NeuralL1(grow_span=False), models.logistic(order=0.7)
+    method, problem = NeuralL1(grow_span=False), logistic(order=0.7)
     with pytest.raises(SolveError, match="grow_span=True"):
         fpinn.solve(problem, method)
     assert fpinn.solve(problem, method, rtol=math.inf).error > 0.5
@@ -118,7 +130,7 @@ def test_blow_up_is_named():
 
 
 def test_an_interrupted_run_resumes(tmp_path, monkeypatch):
-    problem, method = models.logistic(), NeuralL1(checkpoints=tmp_path)
+    problem, method = logistic(), NeuralL1(checkpoints=tmp_path)
     whole = fpinn.solve(problem, NeuralL1())
     train, chunks = l1_training.train, []
 
@@ -145,7 +157,7 @@ def test_an_interrupted_run_resumes(tmp_path, monkeypatch):
 def test_l1_loss_is_the_papers_equation():
     network = nn.Dense(1)
     weights = {"params": {"kernel": jnp.zeros((1, 1)), "bias": jnp.array([3.0])}}
-    problem = models.exponential(order=0.6, rate=2.0, t_span=(1, 2))
+    problem = exponential(order=0.6, rate=2.0, t_span=(1, 2))
     elapsed = np.linspace(0, 1, 20) ** 2
     residuals = 3 * elapsed**0.4 / math.gamma(1.4) - 2 * (1 + 3 * elapsed)
     loss = l1_loss(network, weights, problem, 1 + elapsed)
@@ -178,13 +190,13 @@ def test_refuses_what_it_cannot_do():
     with pytest.raises(ValueError, match="orders of at most 1"):
         fpinn.solve(fpinn.Problem(lambda t, u: -u, 1.0, 1.5, derivatives0=[0.0]), NeuralL1())
     with pytest.raises(TypeError, match="cannot run under jit"):
-        jax.jit(lambda u0: fpinn.solve(models.logistic().replace(u0=u0), NeuralL1())(1.0))(0.1)
+        jax.jit(lambda u0: fpinn.solve(logistic().replace(u0=u0), NeuralL1())(1.0))(0.1)
 
 
 def test_training_lowers_for_cuda():
     network = l1_training.default_network((4,), 1)
     recipe = l1_training.Recipe(network.init, network.apply, optax.adam(1e-3), 10, True, False)
-    mesh = l1_training.make_mesh(models.logistic().system, 256, 1)
+    mesh = l1_training.make_mesh(logistic().system, 256, 1)
     core = jax.jit(
         lambda: l1_training.train(recipe, mesh, l1_training.start(recipe, mesh, 0), 0, 9)
     )
