@@ -33,7 +33,7 @@ INSIDE = -1  # in the place of a side's number
 _ANY_STATE = 0.7  # for u and its derivatives, so that every coefficient shows
 _SAMPLES, _CHUNK = 2048, 256  # each search starts from the best of the samples
 _STEEP = 3.0  # a phase that changes by less over all the samples hides nothing
-_MOST_CLUES = 512  # as each is followed through a pass over all
+_MOST_CLUES = 512  # of each kind, as each is followed through a pass over all
 _FIRST_STEP, _LONGER, _SHORTER, _SEARCH_STEPS = 0.02, 1.2, 0.5, 120  # enough to reach rounding
 _CROSSINGS = 24  # of ridges, that each seed tries
 _STRIDES = 4.0 ** -np.arange(14)  # as shares of the widest
@@ -148,8 +148,10 @@ class _Search:
         clues, decisions = np.moveaxis(self._read(_clues, samples), -1, 0)
         clues = np.where(np.isfinite(clues), clues, np.nan)
         spread = np.fmax.reduce(clues) - np.fmin.reduce(clues)
-        spread[np.isfinite(decisions).any(axis=0)] = np.inf
-        steepest = np.sort(np.argsort(-spread)[:_MOST_CLUES])
+        switches = np.flatnonzero(np.isfinite(decisions).any(axis=0))
+        spread[switches] = 0  # so that many switches do not crowd out a spike
+        steepest = np.union1d(np.argsort(-spread)[:_MOST_CLUES], switches[:_MOST_CLUES])
+        spread[switches] = np.inf
         index = np.tile(steepest[spread[steepest] > _STEEP], 2)
         if not len(index):
             return samples[:0], samples[:0] > 0
