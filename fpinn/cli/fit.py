@@ -1,5 +1,6 @@
 """`fpinn fit`: fit growth models to the curves in a table."""
 
+import re
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
@@ -66,7 +67,9 @@ def fit(
         float | None, _text("The largest unseen drift to allow for. [default: 0.1]", "SHARE")
     ] = None,
     sigma: Annotated[str | None, _text("A column of standard deviations.", "COLUMN")] = None,
-    forecast: Annotated[list[str] | None, _text("Predict the value at this time.", "T")] = None,
+    forecast: Annotated[
+        list[str] | None, _text("Predict at these times, as in 25.5,40.", "T")
+    ] = None,
     growth: Annotated[bool, Option("--growth", help="Add lag, top rates, half time.")] = False,
     plot: Annotated[Path | None, _text("Draw data, fit, bands and residuals.", "FILE")] = None,
     log: Annotated[Axes | None, Option(case_sensitive=False, help="Logarithmic axes.")] = None,
@@ -107,7 +110,6 @@ def fit(
     from fpinn.cli.fit_where import Condition
     from fpinn.io.storage import replacing
     from fpinn.io.tables.files import read_cells
-    from fpinn.io.tables.times import read_time
 
     if unknown := [name for name in names if name not in models.BY_NAME]:
         raise ValueError(f"There is no model {unknown[0]!r}. Choose {MODELS}.")
@@ -131,7 +133,7 @@ def fit(
     for note in notes:
         tell(note)
 
-    ahead = [read_time(text, "--forecast") for text in _items(forecast or [])]
+    ahead = _forecast_times(forecast or [])
     if blank:
         curves, options["background"] = without_blanks(curves, blank)
         tell(f"The background is {options['background']:.6g}, the mean of the blanks.")
@@ -180,11 +182,25 @@ def _items(values: list[str]) -> list[str]:
     return [item.strip() for value in values for item in value.split(",")]
 
 
+def _forecast_times(values: list[str]) -> list[Any]:
+    from fpinn.io.tables import read_time
+
+    for value in values:
+        if (pair := re.fullmatch(r"(\d+),(\d+)", value)) and int(pair[2]) < int(pair[1]):
+            raise ValueError(
+                f"--forecast {value} may be one time or two. Write {value.replace(',', '.')} for "
+                "one, or list two in rising order."
+            )
+    return [read_time(text, "--forecast") for text in _items(values)]
+
+
 def _background(text: str | None) -> float | bool | None:
     try:
         return None if text is None else True if text.lower() == "fit" else float(text)
     except ValueError:
-        raise ValueError(f"--background takes a number or 'fit', not {text!r}.") from None
+        raise ValueError(
+            f"--background takes a number or 'fit', as in 0.04, not {text!r}."
+        ) from None
 
 
 def _range(text: str) -> tuple[float | None, float | None]:

@@ -33,6 +33,8 @@ def show(outcomes: Sequence[Outcome]) -> None:
         return
     if "group" in fits[0][0]:
         _show_many(fits)
+        if failed := len(outcomes) - len(fits):
+            print(f"{failed} of the {len(outcomes)} fits could not be made.")
     else:
         print("\n\n".join("\n".join(map(printable, str(r).split("\n"))) for _, r in fits))
     records = [record for record, _ in fits]
@@ -117,7 +119,8 @@ def _show_many(fits: Sequence[tuple[Record, FitResult]]) -> None:
     )
     header = ["group", *["model"] * compared, "points", *names, "rmse", *["dAICc"] * compared]
     print_table([*header, "order, 95%", "p", "order is"], (row(*pair) for pair in fits))
-    print("? not determined by the data, ! at a bound")
+    if any(record["undetermined"] or record["at_bound"] for record, _ in fits):
+        print("? not determined by the data, ! at a bound")
     findings = Counter(result.finding for _, result in fits)
     counts = ", ".join(f"{finding} in {count}" for finding, count in findings.most_common())
     print(f"Of {len(fits)} fits, the order is {counts}.")

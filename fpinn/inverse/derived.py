@@ -125,7 +125,7 @@ def growth(evidence: Evidence, member: Member, level: float) -> dict[str, Derive
     fitted = parameters.problem(member.anchor.point.x)
     remarks = dict.fromkeys(_GROWTH, "")
     if fitted.order is not None and fitted.order < 1 and fitted.evaluate(t0, fitted.u0) != 0:
-        steep = "not defined below order 1, where the curve starts with an infinite slope"
+        steep = "not defined below order 1, where the slope starts infinite; fix order=1 for it"
         remarks |= dict.fromkeys(_GROWTH[1:3] if "lag" in parameters.shapes else _GROWTH[:3], steep)
     if "capacity" not in parameters.shapes:
         remarks["half_time"] = "not defined, as the model has no capacity"

@@ -150,6 +150,7 @@ def test_models_are_ranked(run, tmp_path):
         ("--out data.csv", "Cannot write data.csv"),
         ("--shared order", "needs several curves"),
         ("--background some", "a number or 'fit'"),
+        ("--forecast 25,5", "Write 25.5 for one"),
         ("--blank A1", "no curve"),
         ("--kernel riesz", "--kernel cannot be"),
         ("--by time", "--time"),
