@@ -183,7 +183,7 @@ def _items(values: list[str]) -> list[str]:
 
 
 def _forecast_times(values: list[str]) -> list[Any]:
-    from fpinn.io.tables import read_time
+    from fpinn.io.tables.times import read_time
 
     for value in values:
         if (pair := re.fullmatch(r"(\d+),(\d+)", value)) and int(pair[2]) < int(pair[1]):
