@@ -37,6 +37,7 @@ def assigning(t, u):
         ({"t_span": (0, 1, 2)}, ValueError, "t_span"),
         ({"t_span": math.inf}, ValueError, "infinity"),
         ({"params": {"rate": 1.0}}, TypeError, r"rhs\(t, u, params\)"),
+        ({"rhs": lambda t, u, p: p["K"], "params": {"k": 1.0}}, ValueError, r"'K'.*\['k'\]"),
         ({"rhs": 3}, TypeError, "function"),
         ({"rhs": lambda t, u: None}, TypeError, "return"),
         ({"rhs": lambda t, u: jnp.array([u, u])}, ValueError, "shape"),

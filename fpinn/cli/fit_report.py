@@ -1,6 +1,7 @@
 """How `fpinn fit` shows its results."""
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from fpinn.inverse.report import Concern
 from fpinn.inverse.result import FitResult
 from fpinn.text import printable
 
+_NAMES_WIDTH = 60  # characters, so that a plate's wells do not flood the terminal
+
 
 def remarks(outcomes: Sequence[Outcome]) -> list[str]:
     """Lines on the curves that failed, and on the points that were left out."""
@@ -21,8 +24,12 @@ def remarks(outcomes: Sequence[Outcome]) -> list[str]:
         for r in records
         if "error" in r
     ]
-    if dropped := sum({r.get("group"): r["dropped"] for r in records if "dropped" in r}.values()):
-        lines.append(f"Left out {dropped:,} row(s) without a value.")
+    if dropped := {r.get("group"): r["dropped"] for r in records if r.get("dropped")}:
+        curves = textwrap.shorten(
+            ", ".join(filter(None, dropped)), _NAMES_WIDTH, placeholder=" ..."
+        )
+        where = f", in {curves}" if curves else ""
+        lines.append(f"Left out {sum(dropped.values()):,} row(s) without a value{where}.")
     return lines
 
 

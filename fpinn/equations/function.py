@@ -108,7 +108,13 @@ class Function:
         def flat(t: jax.Array, inputs: jax.Array, *numbers: jax.Array) -> jax.Array:
             values = (leaves | dict(zip(names, numbers, strict=True))).values()
             params = () if self.params is None else (jax.tree.unflatten(layout, values),)
-            value = self.rhs(t, *self._arguments(inputs), *params)
+            try:
+                value = self.rhs(t, *self._arguments(inputs), *params)
+            except KeyError as error:
+                raise ValueError(
+                    f"The right-hand side looks up {error}, and does not find it. Check its "
+                    f"spelling, or add it to params, which holds {[*leaves]}."
+                ) from error
             value = checked_return(value, self.shape, "The right-hand side", self._shape_advice)
             return real_parts(value.reshape(-1), self.is_complex or jnp.iscomplexobj(value)).astype(
                 float

@@ -60,7 +60,7 @@ def test_an_untidy_file_with_dates_gives_the_clean_result_and_counts_what_it_ski
 
 def test_bad_curves_do_not_stop_the_rest_and_all_share_t0(run, tmp_path):
     text = "well,time,od\n" + rows("flat,", y=0 * T + 1) + rows("=a$b$\x1b,")
-    text += rows("late,", T[9:] + 30, Y[2:9]) + rows("typo,") + "typo,16,8o\n"
+    text += rows("late,", T[9:] + 30, Y[2:9]) + rows("typo,") + "typo,16,8o\nlate,47,\n"
     options = "--by well --fix order=1 --out a.csv --plot a.png --forecast 50"
     status, out, err = run(text, options)
     assert status == 0
@@ -68,6 +68,7 @@ def test_bad_curves_do_not_stop_the_rest_and_all_share_t0(run, tmp_path):
     assert "\x1b" not in out
     assert "flat, logistic: The data are flat" in err
     assert "line 57: '8o' is not a finite number" in err
+    assert "Left out 1 row(s) without a value, in late." in err
     with (tmp_path / "a.csv").open() as file:
         table = list(csv.DictReader(file))
     assert [row["group"] for row in table] == ["flat", "'=a$b$\x1b", "late", "typo"]
