@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import count
 
 _count_solve: ContextVar[Callable[[], None] | None] = ContextVar("count_solve", default=None)
 
@@ -16,11 +15,17 @@ def overall_progress(description: str, total: int | None = None) -> Iterator[Cal
     if _count_solve.get():
         yield lambda completed: None
         return
-    solves = count(1)
+    solves = 0
     with progress(description, total) as report:
-        token = _count_solve.set(lambda: report(None, f"{next(solves):,} solves"))
+
+        def advance(completed: int | None = None) -> None:
+            nonlocal solves
+            solves += completed is None
+            report(completed, f"{solves:,} solves" if solves else "")
+
+        token = _count_solve.set(advance)
         try:
-            yield report
+            yield advance
         finally:
             _count_solve.reset(token)
 

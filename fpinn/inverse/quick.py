@@ -108,7 +108,7 @@ class QuickObjective(Objective):
         """While the first search waits for its program, another core compiles the solver's."""
 
         def solve_a_little() -> None:
-            with contextlib.suppress(SolveError, ValueError):
+            with contextlib.suppress(Exception):  # the fit itself will meet it, and report it
                 solve_quietly(self.parameters.problem(x), Collocation(max_windows=1), self.rtol)
 
         with meanwhile(solve_a_little):
