@@ -20,7 +20,7 @@ from fpinn.shapes import PerComponent
 MAX_WINDOWS = 100_000
 MAX_VALUES = 100_000_000  # nodal values kept, which bounds the windows of a large system
 SMALL_SYSTEM = 16  # components; a window's cost grows as the cube of their number
-_QUICK_GRID = 1000  # components with a structure, such as the points of a line
+_QUICK_GRID = 8000  # components with a structure. Each batch pays for mapping its memory anew.
 # Windows between two reports of progress: in a small system, on a quick grid, and in any other.
 _BATCHES = 64, 16, 4
 _FIRST_KEPT, _MORE_KEPT = 32, 8  # windows of a delayed equation; each one kept slows every step

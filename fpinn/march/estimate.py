@@ -14,6 +14,7 @@ from numpy.polynomial import legendre
 
 from fpinn._jax.lapack import one_by_one
 from fpinn.kernels.kernel import PowerLaw
+from fpinn.march.krylov import Goal
 from fpinn.march.linearisation import Linearisation
 from fpinn.march.newton import Iterate
 from fpinn.march.window import Equation
@@ -98,7 +99,7 @@ def estimate(
         lagged_errors = at_nodes.lagged.earlier_errors.reshape(len(inherited), -1, nodes)
         f_sources = f_sources.at[:2].add(linearisation.slope_of_lagged(lagged_errors))
     sources = at_nodes.integral(f_sources) + u_sources
-    errors, slopes = linearisation.solve_with_slope(sources, _LINEAR_RTOL / (_FEW + index))
+    errors, slopes = linearisation.solve_with_slope(sources, Goal(_LINEAR_RTOL / (_FEW + index)))
     samples, (from_truncation, from_rounding) = errors[:2], jnp.abs(errors[2:4])
     from_time = jnp.abs(errors[4]).max(axis=1) if equation.rhs.reads_time else 0.0
 

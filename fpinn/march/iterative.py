@@ -12,12 +12,14 @@ from fpinn._jax import lapack
 from fpinn._jax.compiled import differentiated_as
 from fpinn.equations.structured import Structured
 from fpinn.march import krylov
+from fpinn.march.krylov import Goal
 from fpinn.operators.blocks import by_block
-from fpinn.shapes import Array, AtNodes, AtPoints, Jacobian, PerComponent, Scalar, Weights
+from fpinn.shapes import Array, AtNodes, AtPoints, Jacobian, PerComponent, Weights
 
 _FINEST = 0.6  # as a power of the precision; stiffness costs the other digits
 _SLACK = 30  # times the tolerance, where an iteration stalls
 _MOST_LEFT = 0.1  # of the residual, whatever the tolerance: an error estimate needs its first digit
+_EXACTLY = Goal(0.0)
 
 
 class Iterative(NamedTuple):
@@ -39,8 +41,8 @@ class Iterative(NamedTuple):
     def amplifying(self, gain: PerComponent) -> Jacobian:
         return self.jacobian.reduced(gain)[..., None]
 
-    def solve(self, right_sides: AtNodes, rtol: Scalar = 0.0) -> AtNodes:
-        rtol = stop_gradient(rtol)
+    def solve(self, right_sides: AtNodes, goal: Goal = _EXACTLY) -> AtNodes:
+        goal = stop_gradient(goal)
         weights, jacobian, scale = stop_gradient(self)
         forward = jacobian.preconditioner(weights)
 
@@ -50,31 +52,31 @@ class Iterative(NamedTuple):
         return jax.lax.custom_linear_solve(
             self._applied,
             right_sides,
-            lambda operator, b: _iterated(operator, forward, b, scale, rtol),
-            lambda operator, b: _iterated(operator, backward, b, 1 / scale, rtol),
+            lambda operator, b: _iterated(operator, forward, b, scale, goal),
+            lambda operator, b: _iterated(operator, backward, b, 1 / scale, goal),
         )
 
-    def solve_with_slope(self, right_sides: AtNodes, rtol: Scalar) -> tuple[AtNodes, AtNodes]:
+    def solve_with_slope(self, right_sides: AtNodes, goal: Goal) -> tuple[AtNodes, AtNodes]:
         """The slope follows from the equation, as df/du would blow up what the iteration left."""
-        x = differentiated_as(Iterative.solve, Iterative._forward)(self, right_sides, rtol)
+        x = differentiated_as(Iterative.solve, Iterative._forward)(self, right_sides, goal)
         rows = jnp.abs(self.weights).sum(axis=-1)  # which a singular window spreads very widely
         inverse = jax.vmap(lapack.inverse)(self.weights / rows[..., None]) / rows[:, None]
         return x, by_block(inverse, x - right_sides)
 
-    def _forward(self, b: AtNodes, rtol: Scalar) -> AtNodes:
+    def _forward(self, b: AtNodes, goal: Goal) -> AtNodes:
         inverse = self.jacobian.preconditioner(self.weights)
-        return _iterated(self._applied, inverse, b, self.scale, rtol)
+        return _iterated(self._applied, inverse, b, self.scale, goal)
 
     def _applied(self, x: AtNodes) -> AtNodes:
         return x - by_block(self.weights, self.slope(x))
 
 
 def _iterated(
-    operator: krylov.Linear, inverse: krylov.Linear, b: AtNodes, unit: Array, rtol: Scalar
+    operator: krylov.Linear, inverse: krylov.Linear, b: AtNodes, unit: Array, goal: Goal
 ) -> AtNodes:
-    """The x with operator(x) = b, or NaN if the iteration stops well short of `rtol`."""
-    rtol = jnp.maximum(rtol, float(np.finfo(b.dtype).eps) ** _FINEST)
-    x, left = krylov.iterate(
-        lambda x: operator(x * unit) / unit, lambda x: inverse(x * unit) / unit, b / unit, rtol
+    """The x with operator(x) = b, or NaN if the iteration stops well short of `goal`."""
+    goal = goal._replace(least=jnp.maximum(goal.least, float(np.finfo(b.dtype).eps) ** _FINEST))
+    x, left, allowed = krylov.iterate(
+        lambda x: operator(x * unit) / unit, lambda x: inverse(x * unit) / unit, b / unit, goal
     )
-    return x * unit * jnp.where(left <= jnp.minimum(_SLACK * rtol, _MOST_LEFT), 1, np.nan)
+    return x * unit * jnp.where(left <= jnp.minimum(_SLACK * allowed, _MOST_LEFT), 1, np.nan)

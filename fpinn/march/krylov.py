@@ -20,20 +20,35 @@ _STEPS_PER_DIGIT = 20  # at a slower pace, a shorter window is the quicker way
 Linear = Callable[[AtNodes], AtNodes]
 
 
+class Goal(NamedTuple):
+    """What share of its first error an iteration may leave."""
+
+    most: Scalar
+    least: Scalar = 0.0
+    curvature: Scalar = np.inf  # a Newton step of size s is off by this times s^2 anyway
+    atol: Scalar = 0.0
+
+    def share(self, size: Scalar) -> Scalar:
+        """For a solution of about this size."""
+        needed = jnp.fmax(self.curvature * size, self.atol / size)
+        return jnp.maximum(jnp.fmin(needed, self.most), self.least)
+
+
 class _Search(NamedTuple):
     x: AtNodes
     residual: AtNodes  # preconditioned, so close to the error of x
     first_size: Array
     left: Scalar  # the largest share of a first residual
+    allowed: Scalar
     directions: Array
     images: Array  # of the directions, and orthonormal
     steps: Count
 
 
 def iterate(
-    operator: Linear, preconditioner: Linear, right_sides: AtNodes, rtol: Scalar
-) -> tuple[AtNodes, Scalar]:
-    """The x with operator(x) = each of `right_sides`, and the share of the residual left."""
+    operator: Linear, preconditioner: Linear, right_sides: AtNodes, goal: Goal
+) -> tuple[AtNodes, Scalar, Scalar]:
+    """The x with operator(x) = each of `right_sides`, and the shares that are left and allowed."""
     kept = int(np.clip(_KEPT_VALUES // right_sides.size, _FEWEST_KEPT, _MOST_KEPT))
     unit = jnp.abs(right_sides).max(axis=(1, 2), keepdims=True)  # so that no square underflows
     right_sides /= jnp.where(unit > 0, unit, 1)
@@ -63,6 +78,9 @@ def iterate(
             residual,
             first_size,
             (jnp.sqrt(_dot(residual, residual)) / first_size).max(),
+            jax.lax.cond(
+                opening, lambda: goal.share(jnp.abs(image * unit).max()), lambda: search.allowed
+            ),
             search.directions.at[slot].set(direction),
             search.images.at[slot].set(new),
             search.steps + 1,
@@ -70,14 +88,13 @@ def iterate(
 
     def unfinished(search: _Search) -> Array:
         on_pace = search.left < 10 ** (1 - search.steps / _STEPS_PER_DIGIT)
-        return (search.left > rtol) & on_pace
+        return (search.left > search.allowed) & on_pace
 
     zeros, basis = jnp.zeros_like(right_sides), jnp.zeros((kept, *right_sides.shape))
-    first = _Search(
-        zeros, right_sides, jnp.ones_like(unit), jnp.ones(()), basis, basis, jnp.int32(0)
-    )
+    shares = jnp.ones(()), jnp.zeros(())
+    first = _Search(zeros, right_sides, jnp.ones_like(unit), *shares, basis, basis, jnp.int32(0))
     last = jax.lax.while_loop(unfinished, step, first)
-    return last.x * unit, last.left
+    return last.x * unit, last.left, last.allowed
 
 
 def _dot(first: AtNodes, second: AtNodes) -> Array:

@@ -14,7 +14,7 @@ from fpinn._jax.compiled import differentiated_as
 from fpinn.equations.structured import Structured
 from fpinn.march import krylov
 from fpinn.march.iterative import Iterative
-from fpinn.shapes import Array, AtNodes, AtPoints, Flag, Jacobian, PerComponent, Scalar, Weights
+from fpinn.shapes import Array, AtNodes, AtPoints, Flag, Jacobian, PerComponent, Weights
 
 _LARGE_SYSTEM = 64  # below it, iteration would not repay its compilation
 _MOST_NODES_UNPIVOTED = 32  # one window of a scalar equation is nearly lower triangular
@@ -58,8 +58,8 @@ class Linearisation(NamedTuple):
         inside = jnp.concatenate([jnp.ones((1, nodes)), self.coupling.sum(axis=-1)])
         return jnp.sum(jacobian.reshape(size, -1, size, nodes) * inside[:, None], axis=1)
 
-    def solve_with_slope(self, right_sides: AtNodes, rtol: Scalar) -> tuple[AtNodes, AtNodes]:
-        """`solve`, and the `slope` of that. A direct solve has no use for a tolerance."""
+    def solve_with_slope(self, right_sides: AtNodes, goal: krylov.Goal) -> tuple[AtNodes, AtNodes]:
+        """`solve`, and the `slope` of that. A direct solve has no use for a goal."""
         solve = differentiated_as(Linearisation._differentiably, Linearisation._forward)
         x = self._in_units(right_sides, solve)
         return x, self.slope(x)
@@ -150,8 +150,8 @@ def node_by_node(weights: Weights, jacobian: Jacobian, b: AtNodes) -> tuple[AtNo
         return jnp.moveaxis(jax.lax.scan(substitute, x, nodes)[1], 0, -1)
 
     rtol = float(jnp.finfo(b.dtype).eps) ** 0.7
-    x, left = krylov.iterate(operator, preconditioner, b, rtol)
-    return x, left <= rtol
+    x, left, allowed = krylov.iterate(operator, preconditioner, b, krylov.Goal(rtol))
+    return x, left <= allowed
 
 
 def _lower_factor(weights: Weights) -> Weights:

@@ -15,12 +15,15 @@ from jaxtyping import Float
 
 from fpinn._jax.derivatives import Moving
 from fpinn.march.iterative import Iterative
+from fpinn.march.krylov import Goal
 from fpinn.march.linearisation import Linearisation, linearisation_of
 from fpinn.march.window import Equation
 from fpinn.shapes import Array, AtNodes, Count, PerComponent, Scalar, Vector
 
 MAX_STEPS = 12
-_LINEAR_RTOL = 1e-3  # of a step that is found by iteration. The next step makes up for it.
+# A step that is found by iteration need be no better than Newton's method itself (Eisenstat and
+# Walker, SIAM J. Sci. Comput. 17, 1996). The next step makes up for it.
+_INEXACT = Goal(most=0.03, least=1e-5, curvature=0.3)
 _LEFT_OVER = 100  # times Newton's own error, and so a hundredth of the window's tolerance
 
 
@@ -44,13 +47,13 @@ class Iterate(NamedTuple):
 
 
 def corrected(
-    equation: Equation, curve: AtNodes, u_start: PerComponent, floor: PerComponent
+    equation: Equation, curve: AtNodes, u_start: PerComponent, floor: PerComponent, goal: Goal = _INEXACT
 ) -> tuple[AtNodes, AtNodes, Linearisation | Iterative]:
     """u and f after one Newton step from `curve`. `floor` is the least size of a component."""
     size = _sizes(equation, curve, floor)
     f, linearisation = equation.linearised(curve, u_start, jnp.where(size > 0, size, 1))
     residual = curve - equation.known - equation.integral(f)
-    correction, slope = linearisation.solve_with_slope(residual[None], _LINEAR_RTOL)
+    correction, slope = linearisation.solve_with_slope(residual[None], goal)
     return curve - correction[0], f - slope[0], linearisation
 
 
@@ -72,9 +75,10 @@ def converge(
     Without `space`, the trial functions are all polynomials and this is Newton's method.
     """
 
-    last_step = newton_rtol
+    last_step, goal = newton_rtol, _INEXACT
     if equation.rhs.is_structured:  # what the last step leaves must not pass for the window's error
-        last_step = jnp.minimum(newton_rtol, _LEFT_OVER * newton_rtol**2 / _LINEAR_RTOL)
+        goal = goal._replace(atol=_LEFT_OVER * newton_rtol**2)
+        last_step = jnp.minimum(newton_rtol, goal.atol / goal.least)
 
     def nearest(u: AtNodes) -> AtNodes:
         if space is None:
@@ -82,7 +86,7 @@ def converge(
         return u_start[:, None] + (u - u_start[:, None]) @ space.basis.T @ space.basis
 
     def step(state: Iterate) -> Iterate:
-        u, f, linearisation = corrected(equation, state.trial, u_start, floor)
+        u, f, linearisation = corrected(equation, state.trial, u_start, floor, goal)
         trial, tiny = nearest(u), jnp.finfo(u.dtype).tiny
         size = _sizes(equation, state.trial, floor)
         step_size = jnp.max(jnp.abs(trial - state.trial) / jnp.maximum(jnp.abs(trial) + tiny, size))

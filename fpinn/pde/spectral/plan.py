@@ -9,7 +9,7 @@ import numpy as np
 from fpinn.pde.spectral.elements import FINE, MOST_UNITS, Element, Elements
 
 SETTLING = 1e-3  # of the span: the time after a step for which no grid is right
-ROOM = 1.25  # on what a grid seems to need, since each new size is compiled anew
+ROOM = 1.15  # on what a grid seems to need, since each new size is compiled anew
 MAX_VALUES = 2**16  # of all fields at all points
 # Units along an axis, in one dimension and in two.
 _SIZES = {1: (24, 48, 96, 192), 2: (8, 10, 12, 14, 16, 20, 24, 32, 40, 48)}

@@ -43,7 +43,7 @@ def by_modes(
     levels = shares = jnp.ones((1, 1, 1, 1))
     if transport == Transport.UNEVEN_DIFFUSION:
         levels, shares = _blend(diffusivity.sum(axis=1))
-    values, to_time, from_time = jax.vmap(one_by_one(_diagonalised))(weights)
+    values, to_time, to_partner, from_time = jax.vmap(one_by_one(_diagonalised))(weights)
     slopes = levels * rates.reshape(fields, -1, 1) + decay[:, None, None]
     factors = 1 / (1 - slopes * values[:, None])
 
@@ -54,9 +54,7 @@ def by_modes(
     def inverse(x: AtNodes) -> AtNodes:
         parts = shares * x.reshape(fields, -1, x.shape[-1])
         parts = jax.vmap(partial(transformed, [own.analysis for own in modes]))(parts)
-        real, imaginary = parts @ to_time.real, parts @ to_time.imag  # XLA's are slow if complex
-        found = sum(real * factors.real - imaginary * factors.imag) @ from_time.real
-        found -= sum(real * factors.imag + imaginary * factors.real) @ from_time.imag
+        found = sum(parts @ to_time * factors.real + parts @ to_partner * factors.imag) @ from_time
         return transformed([own.synthesis for own in modes], found).reshape(x.shape)
 
     return jax.vmap(inverse)
@@ -66,10 +64,11 @@ def directly(
     weights: Weights, jacobian: Float[Array, "components components"]
 ) -> Callable[[AtNodes], AtNodes]:
     """The exact inverse for one dense Jacobian at all nodes, and the first field's order."""
-    values, to_time, from_time = one_by_one(_diagonalised)(weights[0])
+    values, to_time, to_partner, from_time = one_by_one(_diagonalised)(weights[0])
     identity = jnp.eye(len(jacobian))
     inverses = jax.lax.map(lambda value: jnp.linalg.inv(identity - value * jacobian), values)
-    return lambda x: (jnp.einsum("ncd,sdn->scn", inverses, x @ to_time) @ from_time).real
+    each = partial(jnp.einsum, "ncd,sdn->scn")
+    return lambda x: (each(inverses.real, x @ to_time) + each(inverses.imag, x @ to_partner)) @ from_time
 
 
 def _blend(diffusivity: Float[Array, "fields points nodes"]) -> tuple[Array, Array]:
@@ -85,7 +84,14 @@ def _blend(diffusivity: Float[Array, "fields points nodes"]) -> tuple[Array, Arr
     return levels, -jnp.diff(passed, axis=0, prepend=1, append=0)
 
 
-def _diagonalised(weights: Array) -> tuple[Array, Array, Array]:
-    """W's eigenvalues, and the matrices that take a row of nodes to its eigenvectors and back."""
+def _diagonalised(weights: Array) -> tuple[Array, Array, Array, Array]:
+    """W's eigenvalues, and matrices from a row of nodes to each mode, to its conjugate, and back.
+
+    XLA's complex products are slow. So a mode is held as its real plus its imaginary part, as in
+    Hartley's transform, and a factor z gives Re z times the mode plus Im z times its conjugate.
+    """
     values, vectors = jnp.linalg.eig(weights)
-    return values, jnp.linalg.inv(vectors).T, vectors.T
+    from_time = (vectors.real - vectors.imag).T
+    to_time = jnp.linalg.inv(from_time)
+    partners = jnp.abs(values - values.conj()[:, None]).argmin(axis=1)
+    return values, to_time, to_time[:, partners], from_time

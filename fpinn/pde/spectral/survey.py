@@ -200,10 +200,10 @@ def _require_agreeing_corners(definition: Definition, found: Probe) -> None:
         first, second = sides[i], sides[2 + j]
         assert first is not None and second is not None
         for field in np.flatnonzero((first.b == 0) & (second.b == 0)):
-            one = found.boundary[i, :, field] / first.a[field]
-            other = found.boundary[2 + j, :, field] / second.a[field]
+            one = found.boundary[i, :, field, -i] / first.a[field]
+            other = found.boundary[2 + j, :, field, :, -j] / second.a[field]
             size = max(np.abs(one).max(), np.abs(other).max())
-            if (np.abs(one - other)[:, -i, -j] > _CORNER_MISMATCH * size).any():
+            if (np.abs(one[:, -j] - other[:, -i]) > _CORNER_MISMATCH * size).any():
                 raise SolveError(
                     f"The {('left', 'right')[i]} and the {('bottom', 'top')[j]} side hold u at "
                     "different values where they meet, so no grid is right near that corner. "
