@@ -47,7 +47,11 @@ class Iterate(NamedTuple):
 
 
 def corrected(
-    equation: Equation, curve: AtNodes, u_start: PerComponent, floor: PerComponent, goal: Goal = _INEXACT
+    equation: Equation,
+    curve: AtNodes,
+    u_start: PerComponent,
+    floor: PerComponent,
+    goal: Goal = _INEXACT,
 ) -> tuple[AtNodes, AtNodes, Linearisation | Iterative]:
     """u and f after one Newton step from `curve`. `floor` is the least size of a component."""
     size = _sizes(equation, curve, floor)

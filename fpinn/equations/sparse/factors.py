@@ -23,11 +23,15 @@ Block = Float[np.ndarray, "nodes components count"]
 
 
 class Shifted:
-    """The factors of I - step * J, with one step or one for each component."""
+    """The factors of I - step * J. A row of `steps` has one step, or one for each component.
 
-    def __init__(self, pattern: Pattern, values: np.ndarray, step: np.ndarray | complex) -> None:
-        self._order, exact = pattern.elimination
-        steps = np.broadcast_to(step, pattern.size)[pattern.rows]
+    Several rows make the blocks of one matrix, as SciPy spends long on each call.
+    """
+
+    def __init__(self, pattern: Pattern, values: np.ndarray, steps: np.ndarray | float) -> None:
+        (order, exact), steps = pattern.elimination, np.atleast_2d(steps)
+        self._order = (order + pattern.size * np.arange(len(steps))[:, None]).ravel()
+        steps = np.broadcast_to(steps, (len(steps), pattern.size))[:, pattern.rows]
         matrix = pattern.rearranged((pattern.rows == pattern.columns) - steps * values)
         if not np.isfinite(matrix.data).all():
             raise np.linalg.LinAlgError
@@ -84,17 +88,16 @@ def _diagonalised(
     kept = steps.imag >= 0
     into = np.linalg.inv(vectors)[kept].astype(complex)
     back = vectors.T[kept] * (1 + (steps[kept, None].imag > 0)).astype(complex)
-    factors = [Shifted(pattern, values, complex(step)) for step in steps[kept]]
+    factors = Shifted(pattern, values, steps[kept, None].astype(complex))
+    into, back = (np.r_[own.real, own.imag] for own in (into, back))
 
     def solve(b: Block, transposed: bool) -> Block:
         first, last = (back, into) if transposed else (into, back)
         # Unlike a matrix product, einsum starts no threads to compete with XLA's.
-        parts = np.einsum("kn,ncs->kcs", np.r_[first.real, first.imag], b)
-        sides = parts[: len(first)] + 1j * parts[len(first) :]
-        x = np.stack(
-            [own.solve(side, transposed) for own, side in zip(factors, sides, strict=True)]
-        )
-        return np.einsum("kn,kcs->ncs", np.r_[last.real, -last.imag], np.r_[x.real, x.imag])
+        parts = np.einsum("kn,ncs->kcs", first, b)
+        real, imaginary = parts.reshape(2, -1, b.shape[-1])
+        x = factors.solve(real + 1j * imaginary, transposed)
+        return np.einsum("kn,kcs->ncs", last, np.array([x.real, -x.imag]).reshape(parts.shape))
 
     return solve
 

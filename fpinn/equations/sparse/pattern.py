@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spilu
 
 MAX_ENTRIES = 2_000_000
+_MOST_PADDING = 6  # of a row's length, in a product; each further group of rows is compiled too
 _MOST_PASSES = 500  # through the right-hand side's derivative, for one Jacobian
 _MOST_FILLED = 0.1  # of the matrix; beyond it, dense algebra is as quick
 _MOST_WORK = 1500  # products in a factorisation, for each entry. A plane grid needs up to 1,000.
@@ -68,13 +69,28 @@ class Pattern:
         of_hub = passes[self.rows] * self.size + self.columns
         return np.where(of_hub < 0, self.colours[self.columns] * self.size + self.rows, of_hub)
 
+    @cached_property
+    def padded_rows(self) -> tuple[list[Indices], Indices]:
+        """Groups of rows of like length, and each row's place among them.
+
+        A group has a column for each of its rows, with that row's entries and then -1.
+        """
+        starts, lengths = self._row_starts[:-1], np.diff(self._row_starts)
+        ranks, groups = (np.log(lengths) / np.log(_MOST_PADDING)).astype(int), []
+        for own in (ranks == rank for rank in np.unique(ranks)):
+            steps = np.arange(lengths[own].max(), dtype=np.int32)[:, None]
+            groups.append(np.where(steps < lengths[own], starts[own] + steps, -1))
+        return groups, np.argsort(np.argsort(ranks, stable=True)).astype(np.int32)
+
     def matrix(self, values: np.ndarray) -> sparse.csr_array:
         return sparse.csr_array((values, self.columns, self._row_starts), (self.size, self.size))
 
     def rearranged(self, values: np.ndarray) -> sparse.csc_array:
-        """The matrix, with its rows and columns in the order of elimination."""
-        own = self._rearranged_numbers
-        return sparse.csc_array((values[own.data - 1], own.indices, own.indptr), own.shape)
+        """A diagonal block for each row of `values`, in the order of elimination."""
+        own, blocks = self._rearranged_numbers, np.arange(len(values), dtype=np.int32)[:, None]
+        starts = np.append(np.int32(0), own.indptr[1:] + own.nnz * blocks)
+        parts = values[:, own.data - 1].ravel(), (own.indices + self.size * blocks).ravel(), starts
+        return sparse.csc_array(parts, (len(values) * self.size,) * 2)
 
     @cached_property
     def elimination(self) -> Elimination:

@@ -41,10 +41,17 @@ class SparseJacobian(Structured):
         return self.layout.blocks
 
     def __call__(self, change: AtNodes) -> AtNodes:
-        pattern = self.layout.pattern
-        terms = self.values * change.at[..., pattern.columns, :].get(mode="promise_in_bounds")
-        rows = jnp.zeros_like(change).at[..., pattern.rows, :]
-        return rows.add(terms, indices_are_sorted=True, mode="promise_in_bounds")
+        """By gathering alone, as XLA's CPU scatters one entry at a time."""
+
+        def rows_of(array: Array, indices: np.ndarray) -> Array:
+            return array.at[..., indices, :].get(mode="promise_in_bounds")
+
+        (groups, order), columns = self.layout.pattern.padded_rows, self.layout.pattern.columns
+        sums = []
+        for entries in groups:
+            terms = rows_of(self.values, entries) * rows_of(change, columns[entries])
+            sums.append(jnp.where(entries[..., None] < 0, 0, terms).sum(axis=-3))
+        return sums[0] if len(sums) == 1 else rows_of(jnp.concatenate(sums, -2), order)
 
     def magnitude(self, values: AtNodes) -> AtNodes:
         return replace(self, values=jnp.abs(self.values))(jnp.abs(values))

@@ -68,7 +68,9 @@ def directly(
     identity = jnp.eye(len(jacobian))
     inverses = jax.lax.map(lambda value: jnp.linalg.inv(identity - value * jacobian), values)
     each = partial(jnp.einsum, "ncd,sdn->scn")
-    return lambda x: (each(inverses.real, x @ to_time) + each(inverses.imag, x @ to_partner)) @ from_time
+    return lambda x: (
+        (each(inverses.real, x @ to_time) + each(inverses.imag, x @ to_partner)) @ from_time
+    )
 
 
 def _blend(diffusivity: Float[Array, "fields points nodes"]) -> tuple[Array, Array]:
