@@ -8,6 +8,7 @@ import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import fpinn  # noqa: F401  (turns on 64-bit mode before any test makes an array)
 
@@ -27,7 +28,17 @@ def configure_jax(name, value):
     os.environ[name.upper()] = str(value)
 
 
+def keep_to_own_cores():
+    """Or each worker's XLA and BLAS would start a thread for every core, and spin on them."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        os.sched_setaffinity(0, own := cores[int(worker[2:]) % len(cores) :: count])
+        threadpool_limits(len(own))
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", str(len(own)))  # for SciPy's, loaded later
+
+
 def pytest_configure(config):
+    keep_to_own_cores()
     configure_jax("jax_disable_most_optimizations", True)
     flags = "--xla_cpu_parallel_codegen_split_count=1"  # the other core has its own worker
     if jax.__version_info__ < (0, 11):

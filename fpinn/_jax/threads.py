@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,15 +18,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def serial_blas(wanted: bool = True) -> AbstractContextManager[Any]:
+@contextmanager
+def serial_blas(wanted: bool = True) -> Iterator[None]:
     """BLAS on one thread. Its others would spin beside XLA's, and stall it on a busy machine."""
-    if not wanted or threading.current_thread() is not threading.main_thread():
-        return nullcontext()  # the setting is the whole process's, so only one thread may touch it
-    return _libraries().limit(limits=1, user_api="blas")
+    # The setting is the whole process's, so only one thread may touch it.
+    wanted &= threading.current_thread() is threading.main_thread()
+    with _libraries().limit(limits=1, user_api="blas") if wanted else nullcontext():
+        yield
 
 
 @cache
 def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (JAX calls SciPy's BLAS, which must be loaded to be found)
     from threadpoolctl import ThreadpoolController  # which a scalar solve need not wait for
 
     return ThreadpoolController()

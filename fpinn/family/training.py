@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpinn._jax.arrays import is_traced
+from fpinn._jax.threads import serial_blas
 from fpinn.checks import finite_array, real_array, require_float64, whole_number
 from fpinn.equations.problem import Problem, require_plain, require_problem
 from fpinn.errors import SolveError
@@ -30,6 +31,7 @@ _UNSEEN = 1.5  # times the error that the residual shows; more comes from the me
 _FINER_MESH = 4  # by which its share of the tolerance is then cut
 
 
+@serial_blas()
 def train_family(
     problem: Problem,
     ranges: Mapping[str, Any],

@@ -52,7 +52,7 @@ def solve(
     if isinstance(problem, ProblemInSpace):
         if event is not None or error_control != "global":
             raise TypeError("A PDE takes no event and no error_control. Leave them out.")
-        with jax.default_matmul_precision(full_precision()):
+        with jax.default_matmul_precision(full_precision()), serial_blas():
             return problem.solved(method, rtol, atol)
     method = Neural() if method is None else method
     if event is not None:
@@ -82,6 +82,6 @@ def solve_quietly(
 ) -> Solution:
     """`solve` without its warnings, for the many trial solves of a search."""
     tolerance = checked_tolerance(problem, method, rtol, atol, error_control)
-    small_matrices = method.marches and problem.system.size > 1
-    with jax.default_matmul_precision(full_precision()), serial_blas(small_matrices):
+    threaded = not method.marches or problem.system.size > 1  # BLAS spreads no tiny matrix
+    with jax.default_matmul_precision(full_precision()), serial_blas(threaded):
         return method.run(problem, tolerance)

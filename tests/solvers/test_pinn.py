@@ -18,6 +18,7 @@ from fpinn.solvers.pinn.course import Course
 from fpinn.solvers.pinn.network import TanhNetwork
 from fpinn.solvers.pinn.training import train
 
+pytestmark = pytest.mark.optimized
 TIMES = np.linspace(0, 1, 101)
 SMALL = nn.Sequential([nn.Dense(12), nn.silu, nn.Dense(12), nn.sigmoid, nn.Dense(1)])
 

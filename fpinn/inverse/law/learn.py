@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fpinn._jax.threads import serial_blas
 from fpinn.checks import finite_array, require_float64, whole_number
 from fpinn.equations.problem import Problem
 from fpinn.equations.system import System
@@ -24,6 +25,7 @@ _DRAWS = 400  # from the posterior, which give the band to about 4%
 _DRAWN_TIMES = 200
 
 
+@serial_blas()
 def learn(
     trajectories: Sequence[tuple[Any, ...]],
     *,

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from fpinn._jax.arrays import is_traced
-from fpinn._jax.threads import serial_blas
 from fpinn.checks import require_float64
 from fpinn.errors import JumpWarning
 from fpinn.march.tolerance import Tolerance
@@ -53,7 +52,7 @@ class Spectral:
         # Under `grad` alone the values are known, and the grid can adapt to them.
         values = jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, definition)
         known, like = jax.tree.map(_known_or_one, values), self.like
-        with jax.core.eval_context(), serial_blas():
+        with jax.core.eval_context():
             first = survey(known, domain.low, domain.high, rtol, like.plan if like else None)
             resolves_u0 = first.resolves_u0 and not is_traced(values.start)
             task = Task(known, domain, order, tolerance, resolves_u0, first.transport)
