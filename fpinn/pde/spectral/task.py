@@ -62,6 +62,7 @@ class Task:
         gaps = xp.stack([after, origin + refused * _JUST_BELOW * SETTLING * (t1 - t0)], axis=1)
         error = xp.where(refused[:, None], 0, record.error).max(axis=0)
         series = _series(plan.layout, pieces.coefficients.swapaxes(1, 2)).swapaxes(1, 2)
+        series = series.copy()  # in the order of a stored file, so that sums round alike
         start = _series(plan.layout, system.initial[0])
         return GridSolution(
             domain=self.domain,
