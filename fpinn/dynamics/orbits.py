@@ -20,8 +20,8 @@ from fpinn.kernels import Caputo
 from fpinn.march.adaptive import SMALL_SYSTEM
 from fpinn.march.controller import Controller
 from fpinn.march.loop import RUNNING, State, march
+from fpinn.march.memory import Memory, modes_for
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import Memory, modes_for
 from fpinn.operators.memory import SLOW, STRIDE, Modes
 from fpinn.progress import progress
 from fpinn.shapes import Array, Count, Flag, PerWindow

@@ -19,10 +19,11 @@ from fpinn.kernels import Caputo, CaputoFabrizio, Tempered
 from fpinn.kernels.caputo import taylor
 from fpinn.kernels.kernel import Rules, Stencil
 from fpinn.march.audit import Path, about_to_switch
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.past import Past
 from fpinn.march.step import Step
-from fpinn.march.window import Equation, Memory, pose
+from fpinn.march.window import Equation, pose
 from fpinn.operators.memory import SLOW
 from fpinn.operators.quadrature import legendre_series, radau_nodes
 from fpinn.shapes import (

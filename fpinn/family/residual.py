@@ -12,9 +12,10 @@ from fpinn.equations.problem import Problem
 from fpinn.equations.system import Definition
 from fpinn.family.ranges import Ranges
 from fpinn.march.fixed import along_mesh
+from fpinn.march.memory import modes_for
 from fpinn.march.mesh import Mesh
 from fpinn.march.newton import corrected
-from fpinn.march.window import Equation, modes_for
+from fpinn.march.window import Equation
 from fpinn.operators.memory import Modes
 from fpinn.shapes import Array, AtNodes, PerComponent
 

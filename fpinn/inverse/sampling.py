@@ -17,8 +17,8 @@ from jaxtyping import Float, Int
 
 from fpinn.equations.problem import Problem
 from fpinn.inverse.observations import Observations
+from fpinn.march.memory import modes_for
 from fpinn.march.mesh import Mesh
-from fpinn.march.window import modes_for
 from fpinn.operators.memory import Modes
 from fpinn.operators.quadrature import interpolation, radau_nodes
 from fpinn.shapes import Array

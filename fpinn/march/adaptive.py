@@ -11,10 +11,11 @@ from fpinn.equations.system import System
 from fpinn.errors import Status
 from fpinn.march.controller import Controller
 from fpinn.march.loop import RUNNING, State, march
+from fpinn.march.memory import Memory, modes_for
 from fpinn.march.newton import TrialSpace
 from fpinn.march.record import Record
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import Memory, make_rules, modes_for
+from fpinn.march.window import make_rules
 from fpinn.shapes import PerComponent
 
 MAX_WINDOWS = 100_000

@@ -15,12 +15,13 @@ from fpinn._jax.compiled import bounded_jit
 from fpinn._jax.derivatives import Moving
 from fpinn.equations.system import System
 from fpinn.kernels.kernel import Rules
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.record import Record
 from fpinn.march.sensitivity import derivative_error, on_a_fixed_clock
 from fpinn.march.step import Accuracy, solve_window, take_step
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import Equation, Memory, make_rules, pose
+from fpinn.march.window import Equation, make_rules, pose
 from fpinn.operators.memory import Modes
 from fpinn.shapes import Array, AtNodes, Flag, PerComponent, PerWindow, Scalar
 

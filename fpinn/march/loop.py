@@ -13,13 +13,14 @@ from fpinn.errors import Status
 from fpinn.kernels.kernel import Rules
 from fpinn.march import segments
 from fpinn.march.controller import Controller, Judgement, too_short
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.newton import TrialSpace
 from fpinn.march.record import Record
 from fpinn.march.segments import Move, Switching
 from fpinn.march.sensitivity import Sensitivity
 from fpinn.march.step import Step, take_step
-from fpinn.march.window import Memory, make_rules
+from fpinn.march.window import make_rules
 from fpinn.operators.memory import Modes
 from fpinn.shapes import Count, Flag, PerComponent, Scalar
 

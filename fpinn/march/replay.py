@@ -18,13 +18,14 @@ from fpinn._jax.derivatives import for_any_in_batch, without_derivative
 from fpinn._jax.forward import with_value
 from fpinn.equations.system import System
 from fpinn.march.audit import OVERSHOOT, Path, about_to_switch
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.past import same_time
 from fpinn.march.record import Record
 from fpinn.march.segments import next_stop
 from fpinn.march.sensitivity import Nudged
 from fpinn.march.step import Accuracy, solve_window
-from fpinn.march.window import Memory, make_rules, rhs_on
+from fpinn.march.window import make_rules, rhs_on
 from fpinn.operators.memory import Modes
 from fpinn.shapes import AtNodes, Count, Flag, PerComponent, Scalar, Vector
 

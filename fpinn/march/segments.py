@@ -7,10 +7,10 @@ import numpy as np
 
 from fpinn._jax.arrays import choose
 from fpinn.equations.system import System
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.past import same_time
 from fpinn.march.step import Step
-from fpinn.march.window import Memory
 from fpinn.shapes import Flag, Scalar, Vector
 
 _ON_THE_SWITCH = 1e-3  # of a band

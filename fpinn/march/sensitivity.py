@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from fpinn._jax.derivatives import Moving
 from fpinn.equations.system import System
 from fpinn.kernels.kernel import Rules
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.step import Step
-from fpinn.march.window import Memory, make_rules
+from fpinn.march.window import make_rules
 from fpinn.operators.quadrature import at_start, legendre_series
 from fpinn.shapes import Array, AtNodes, PerComponent, Scalar
 

@@ -14,9 +14,10 @@ from fpinn.kernels.kernel import Rules, Stencil
 from fpinn.march.audit import Audit, Path, audit
 from fpinn.march.estimate import SAFETY, Estimate, estimate, growth
 from fpinn.march.jump import after_jump
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.newton import Iterate, TrialSpace, converge
-from fpinn.march.window import Equation, Memory, inside, pose
+from fpinn.march.window import Equation, inside, pose
 from fpinn.operators.quadrature import at_start
 from fpinn.shapes import AtNodes, PerComponent, Scalar, Vector
 

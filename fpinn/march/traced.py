@@ -20,13 +20,13 @@ from fpinn.equations.system import System
 from fpinn.errors import Status
 from fpinn.march.controller import Controller
 from fpinn.march.loop import State, march
+from fpinn.march.memory import Memory, modes_for
 from fpinn.march.mesh import Mesh
 from fpinn.march.newton import TrialSpace
 from fpinn.march.record import Record
 from fpinn.march.replay import replay
 from fpinn.march.sensitivity import on_a_fixed_clock
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import Memory, modes_for
 from fpinn.shapes import Count, Flag, PerComponent, Scalar
 
 _LAGS_IN_A_SOLVE = 8  # one lag may hold this share of the windows

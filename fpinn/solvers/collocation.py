@@ -13,9 +13,9 @@ from fpinn.equations.problem import Problem
 from fpinn.errors import Status
 from fpinn.march.adaptive import SMALL_SYSTEM
 from fpinn.march.fixed import march_to_tolerance
+from fpinn.march.memory import modes_for
 from fpinn.march.mesh import Mesh, graded_edges
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import modes_for
 from fpinn.solution import Solution
 from fpinn.solvers.marching import Marching, check_max_windows
 from fpinn.solvers.method import Batching, Method

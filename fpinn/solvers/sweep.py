@@ -20,10 +20,10 @@ from fpinn.equations.problem import Problem
 from fpinn.equations.system import Definition
 from fpinn.errors import SolveError, Status, SweepWarning
 from fpinn.march.fixed import march_to_tolerance
+from fpinn.march.memory import modes_for
 from fpinn.march.mesh import Mesh
 from fpinn.march.tolerance import Tolerance
 from fpinn.march.traced import Settings, run_traced
-from fpinn.march.window import modes_for
 from fpinn.operators.memory import Modes
 from fpinn.progress import progress
 from fpinn.solution import Solution, check_times, within

@@ -8,7 +8,8 @@ from fpinn._jax.compiled import bounded_jit
 from fpinn.equations.system import System
 from fpinn.errors import KernelError, SolveError, Status
 from fpinn.march.adaptive import Run, most_windows
-from fpinn.march.window import make_rules, modes_for
+from fpinn.march.memory import modes_for
+from fpinn.march.window import make_rules
 
 _NEAR_OVERFLOW = 0.95  # as a power of the largest float
 # Towards a blow-up, windows shrink from one share of the time to the other, and u keeps growing.

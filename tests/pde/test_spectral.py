@@ -14,7 +14,7 @@ from fpinn import SolveError, kernels, pde
 from fpinn import mittag_leffler as ml
 from fpinn.march.controller import Controller
 from fpinn.march.loop import State, march
-from fpinn.march.window import Memory, modes_for
+from fpinn.march.memory import Memory, modes_for
 from fpinn.pde.spectral import search
 
 X = np.linspace(0, 1, 41)

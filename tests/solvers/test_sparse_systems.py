@@ -17,6 +17,7 @@ from scipy.special import gamma
 import fpinn
 from fpinn.equations.sparse import factors, growth
 from fpinn.equations.sparse.pattern import Elimination, Pattern
+from fpinn.equations.sparse.rhs import Layout, SparseJacobian
 from fpinn.march import adaptive
 from fpinn.march.linearisation import linearisation_of
 from fpinn.march.window import make_rules
@@ -231,6 +232,20 @@ def test_reverse_derivatives_in_a_batch(weights):
     x = inverse @ right_sides.ravel()
     slopes = jax.jit(jax.vmap(jax.grad(total)))(np.array([1.0, 2.0]))
     assert slopes[1] == pytest.approx(2 * x @ inverse @ (product @ x), rel=1e-7)
+
+
+@settings(max_examples=4)
+@given(st.integers(0, 1000))
+def test_the_product_takes_rows_of_any_lengths(seed):
+    random, size = np.random.default_rng(seed), 300
+    lengths = np.r_[random.geometric(0.3, size - 2) - 1, 50, size][random.permutation(size)]
+    entries = sparse.csr_array(random.random((size, size)) < lengths[:, None] / size)
+    pattern = Pattern.of(entries, reversible=True)
+    values, x = random.normal(size=(len(pattern.rows), 2)), random.normal(size=(3, size, 2))
+    product = jax.jit(SparseJacobian.__call__)(SparseJacobian(Layout(pattern, 1, False), values), x)
+    for node in range(2):
+        expected = x[..., node] @ pattern.matrix(values[:, node]).T
+        np.testing.assert_allclose(product[..., node], expected, atol=1e-12)
 
 
 def test_only_a_random_network_gets_incomplete_factors():

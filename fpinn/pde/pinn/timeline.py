@@ -18,8 +18,9 @@ from fpinn.equations.rhs import Rhs
 from fpinn.equations.system import System
 from fpinn.kernels.caputo import initial_conditions
 from fpinn.march.fixed import along_windows
+from fpinn.march.memory import Memory, modes_for
 from fpinn.march.mesh import Mesh, graded_edges
-from fpinn.march.window import Memory, make_rules, modes_for
+from fpinn.march.window import make_rules
 from fpinn.operators.memory import Modes
 from fpinn.operators.quadrature import interpolation, radau_nodes
 from fpinn.shapes import Array, PerField, Scalar, Vector

@@ -17,10 +17,11 @@ from fpinn._jax.compiled import quick_to_compile
 from fpinn.march import estimate, segments
 from fpinn.march.audit import CELLS
 from fpinn.march.controller import too_short
+from fpinn.march.memory import Memory
 from fpinn.march.record import Record
 from fpinn.march.segments import Move, Switching
 from fpinn.march.step import Accuracy, take_step
-from fpinn.march.window import Memory, make_rules
+from fpinn.march.window import make_rules
 from fpinn.operators.memory import Modes
 from fpinn.operators.quadrature import interpolation, legendre_series, nodes_and_checks
 from fpinn.shapes import Array, AtNodes, ByWindow, Count, PerComponent, PerWindow

@@ -15,9 +15,9 @@ from jaxtyping import PyTree
 
 from fpinn._jax.compiled import bounded_jit, quick_to_compile
 from fpinn.equations.system import System
+from fpinn.march.memory import Memory, modes_for
 from fpinn.march.mesh import Mesh
 from fpinn.march.tolerance import Tolerance
-from fpinn.march.window import Memory, modes_for
 from fpinn.operators.memory import Modes
 from fpinn.operators.quadrature import radau_nodes
 from fpinn.piecewise import Piecewise

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import PyTree
 
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
-from fpinn.march.window import Memory
 from fpinn.piecewise import Piecewise
 from fpinn.shapes import ByWindow, PerComponent, Vector
 from fpinn.solvers.trial import Frame

@@ -22,9 +22,10 @@ from jaxtyping import Float, PyTree
 from fpinn.equations.system import System
 from fpinn.kernels.kernel import Rules
 from fpinn.march.fixed import along_windows
+from fpinn.march.memory import Memory
 from fpinn.march.mesh import Mesh
 from fpinn.march.newton import corrected
-from fpinn.march.window import Equation, Memory, make_rules
+from fpinn.march.window import Equation, make_rules
 from fpinn.operators.memory import Modes
 from fpinn.shapes import Array, AtNodes, Count, Flag, PerComponent, Scalar, Vector
 from fpinn.solvers.pinn.network import Inputs, Model, Outputs, TanhNetwork, outputs
