@@ -87,6 +87,12 @@ class PointwiseFunction(Function):
             if repr(Jet) in str(error):  # JAX's answer to jnp.sin(u)
                 raise TypeError(_NO_NUMBER) from error
             raise
+        except IndexError as error:
+            if not self.point and "0-dimensional" in str(error):
+                raise TypeError(
+                    "On an Interval, x and u.grad are numbers: drop the index."
+                ) from error
+            raise
 
     @property
     def _shape_advice(self) -> str:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -145,6 +146,24 @@ def test_fields_with_their_own_orders_sizes_boundaries_and_a_varying_diffusivity
     error = np.abs(solution(T, X) - in_time[:, None] * np.sin(np.pi * X)[:, None]).max(axis=(0, 1))
     assert (error <= solution.component_error).all()
     assert (solution.component_error <= [1e-6, 1e-12]).all()
+
+
+def test_strong_drift_into_an_absorbing_wall():
+    """The reference inverts the Laplace transform, which is a sum of two exponentials in x."""
+    diffusivity, places = 1e-3, [0.003, 0.5, 0.9995]
+
+    def transform(s, x):
+        root = mpmath.sqrt(1 + 4 * diffusivity * mpmath.sqrt(s))
+        inlet, outlet = (1 - root) / (2 * diffusivity), (1 + root) / (2 * diffusivity)
+        arrived = mpmath.exp(inlet)
+        return (1 - mpmath.exp(inlet * x) - (1 - arrived) * mpmath.exp(outlet * (x - 1))) / s
+
+    wall = {"domain": pde.Interval(0, 1), "boundary": pde.Dirichlet(0.0)}
+    problem = pde.Problem(lambda t, x, u: diffusivity * u.laplacian - u.grad, 1.0, 0.5, **wall)
+    solution = fpinn.solve(problem, rtol=1e-3)
+    exact = [float(mpmath.invertlaplace(lambda s, x=x: transform(s, x), 1)) for x in places]
+    assert np.abs(solution(1.0, places) - np.array(exact)).max() <= solution.error <= 1e-3
+    assert solution.windows < 20
 
 
 def test_drift_alone_round_a_ring():

@@ -46,6 +46,7 @@ def solution():
         ({"boundary": pde.Dirichlet([1, 2])}, "one for each field"),
         ({"boundary": pde.Periodic(), "domain": pde.Ball([0, 0], 1)}, "no opposite sides"),
         ({"rhs": lambda t, x, u: u * (1 - u)}, "u.value"),
+        ({"rhs": lambda t, x, u: -u.grad[0]}, "drop the index"),
         ({"rhs": lambda t, u: u.value}, r"rhs\(t, x, u\)"),
         ({"rhs": lambda x, t, u: u.value}, "time first"),
         ({"rhs": lambda t, x, u: 1j * u.laplacian}, "must be real"),

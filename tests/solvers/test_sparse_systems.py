@@ -267,13 +267,23 @@ def test_a_growing_mode_is_found_among_stiff_ones(digits, stiffness, angle, affo
     assert found.real.max() == pytest.approx(mode.real, rel=0.1)
 
 
+def network_in_wild_units(size=200):
+    random = np.random.default_rng(1)
+    rates, units = np.zeros((size, size)), 10 ** random.uniform(-20, 20, size)
+    for node in range(1, size):  # the early nodes become hubs
+        rates[node, (node * random.random(2) ** 3).astype(int)] = 10 ** random.uniform(-2, 4, 2)
+    rates += rates.T
+    return units[:, None] * (rates - np.diag(rates.sum(axis=1))) / units
+
+
 @pytest.mark.parametrize(
     "matrix",
     [
         -1e7 * LAPLACIAN @ LAPLACIAN,
         np.block([[0 * LAPLACIAN, np.eye(SIZE)], [1e4 * LAPLACIAN, 0 * LAPLACIAN]]),
+        network_in_wild_units(),
     ],
-    ids=["plate", "wave"],
+    ids=["plate", "wave", "units"],
 )
 def test_no_growth_is_seen_where_the_bounds_are_loose(matrix):
     pattern, values = on_its_pattern(matrix)

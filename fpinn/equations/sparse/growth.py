@@ -21,7 +21,7 @@ _INNER_RTOL, _MOST_INNER_STEPS = 1e-5, 100  # of a solve with incomplete factors
 _OFFSET = 1.1  # keeps a pole off a bound that is itself an eigenvalue
 _NEARLY_REAL = 1e-3  # an angle from the negative axis within which no order makes a mode grow
 _BREAKDOWN = 1e-10  # of a new direction: the rest is rounding
-_BALANCINGS = 4
+_MOST_BALANCINGS, _BALANCED = 50, 0.1  # the most by which the last may change a unit's logarithm
 SIZE = 2 * len(_DIRECTIONS)
 
 
@@ -65,13 +65,15 @@ def _bounds(pattern: Pattern, values: np.ndarray, needs_height: bool) -> tuple[f
 def _balanced(pattern: Pattern, values: np.ndarray) -> np.ndarray:
     """A similar matrix whose rows are as large as its columns, whatever the components' units."""
     off_diagonal = pattern.rows != pattern.columns
-    for _ in range(_BALANCINGS):
+    for _ in range(_MOST_BALANCINGS):
         sizes = abs(values) * off_diagonal
         rows, columns = (np.bincount(own, sizes) for own in (pattern.rows, pattern.columns))
         # Half of Osborne's step, as all components take theirs at once.
         units = np.ones(pattern.size)
         np.divide(rows**0.25, columns**0.25, out=units, where=(rows > 0) & (columns > 0))
         values = values * units[pattern.columns] / units[pattern.rows]
+        if abs(np.log(units)).max() < _BALANCED:
+            break
     return values
 
 

@@ -44,6 +44,7 @@ _FIRST_RATIO = 4  # of the estimate to the loss, until one has been made
 _AIM_BELOW = 0.8  # the loss that would just meet the tolerance, so that the next estimate does
 _LEARNT, _HOLDS = 0.01, 0.08  # the loss at which the front moves on, and the error at the new one
 _PACE, _LEAST_GAIN = 40, 1.3  # a network that gains less in so many steps has stalled
+_LEEWAY = 2  # times the loss, that the nodes may miss while the loss still falls
 _ESTIMATE_EVERY = 3  # rounds at most, which keeps the hard points fresh
 _MOST_UNSOLVED = 0.5  # see `Estimate`
 _WIDEST_FEATURE = 0.125  # of the domain; even in ten dimensions, the points see a wider one
@@ -164,7 +165,7 @@ class Course:
         spent, through = len(state.history) >= self.steps, state.nodes.reach == 1
         stalled, watched = self._stalled(state), self._watched(state)
         state = self._resized(state, watched)
-        nodes, roughness = self._fitting_nodes(state, watched, loss)
+        nodes, roughness = self._fitting_nodes(state, watched, loss * (1 if stalled else _LEEWAY))
         if nodes.number > state.nodes.number and not spent:
             return state._replace(nodes=nodes, changed=len(state.history))
         state = state._replace(nodes=nodes)
@@ -254,9 +255,9 @@ class Course:
         nodes = state.nodes._replace(reach=float(reach))
         return state._replace(nodes=nodes, changed=len(state.history))
 
-    def _fitting_nodes(self, state: State, watched: Watched, loss: float) -> tuple[Nodes, float]:
-        """Nodes that follow the network more closely than the loss, and how closely they do."""
-        unit, needed = self.unit(state.size), max(self.goal, 2 * loss)
+    def _fitting_nodes(self, state: State, watched: Watched, allowed: float) -> tuple[Nodes, float]:
+        """Nodes that follow the network as closely as is allowed, and how closely they do."""
+        unit, needed = self.unit(state.size), max(self.goal, allowed)
         for number in _NODES[_NODES.index(state.nodes.number) :][:2]:
             choices = [
                 Nodes(number, self.timeline.power / root, knee ** (1 / root), state.nodes.reach)

@@ -65,7 +65,7 @@ class GridJacobian(Structured):
         return projected.reshape(len(images), -1)
 
     def preconditioner(self, weights: Weights) -> Callable[[AtNodes], AtNodes]:
-        if self.transport == Transport.DRIFT_ALONE:
+        if self.transport == Transport.DRIFT:
             identity = jnp.eye(self.fields * math.prod(self.grid.shape))
             return directly(weights, self._applied_to_each(identity).T)
         decay = self._own("value").mean(axis=(1, 2, 3)).clip(max=0)

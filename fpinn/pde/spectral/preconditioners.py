@@ -22,7 +22,7 @@ class Transport(Enum):
 
     EVEN_DIFFUSION = auto()  # the same at all places, times and states
     UNEVEN_DIFFUSION = auto()
-    DRIFT_ALONE = auto()  # along a line
+    DRIFT = auto()  # along a line, with little or no diffusion
 
 
 def by_modes(
@@ -65,8 +65,13 @@ def directly(
 ) -> Callable[[AtNodes], AtNodes]:
     """The exact inverse for one dense Jacobian at all nodes, and the first field's order."""
     values, to_time, to_partner, from_time = one_by_one(_diagonalised)(weights[0])
-    identity = jnp.eye(len(jacobian))
-    inverses = jax.lax.map(lambda value: jnp.linalg.inv(identity - value * jacobian), values)
+
+    def inverted(value: Array) -> Array:
+        matrix = jnp.eye(len(jacobian)) - value * jacobian
+        return jax.lax.cond(value.imag < 0, jnp.zeros_like, jnp.linalg.inv, matrix)
+
+    inverses = jax.lax.map(inverted, values)  # of a conjugate pair, one gives the other
+    inverses += (values.imag < 0)[:, None, None] * inverses[_partners(values)].conj()
     each = partial(jnp.einsum, "ncd,sdn->scn")
     return lambda x: (
         (each(inverses.real, x @ to_time) + each(inverses.imag, x @ to_partner)) @ from_time
@@ -95,5 +100,9 @@ def _diagonalised(weights: Array) -> tuple[Array, Array, Array, Array]:
     values, vectors = jnp.linalg.eig(weights)
     from_time = (vectors.real - vectors.imag).T
     to_time = jnp.linalg.inv(from_time)
-    partners = jnp.abs(values - values.conj()[:, None]).argmin(axis=1)
-    return values, to_time, to_time[:, partners], from_time
+    return values, to_time, to_time[:, _partners(values)], from_time
+
+
+def _partners(values: Array) -> Array:
+    """The index of each value's conjugate."""
+    return jnp.abs(values - values.conj()[:, None]).argmin(axis=1)

@@ -31,6 +31,7 @@ class Probe(NamedTuple):
     rhs: Float[Array, "times fields *points"]  # at one state
     diffusivity: Float[Array, "dimension fields *points"]  # its largest over times and states
     varies: Bool[Array, " *points"]  # whether that changes with the time or the state
+    drift: Float[Array, "fields *points"]  # its largest speed over times, where u is still u0
     boundary: Float[Array, "sides times fields *points"]  # across from each point
     mismatch: Float[Array, "sides fields *points"]  # of u0 there, in units of u
     may_hide: Flag  # whether a spike or a band may lie between the points
@@ -47,6 +48,12 @@ def probe(definition: Definition, bounds: Bounds, points: Points) -> Probe:
         change |= {"laplacian": own[:, None], "hessian": jnp.outer(own, jnp.diag(axis))}
         moved = jax.tree.map(lambda value: value * (t - t0) / (t1 - t0), state)
         return jax.jvp(lambda jet: definition.rhs(t, x, jet), (moved,), (change,))[1] @ own
+
+    def drift(t: Scalar, x: Vector, own: Array) -> Scalar:
+        first = state | {"value": definition.initial(x)[0][:, None]}
+        change = jax.tree.map(jnp.zeros_like, state)
+        change["grad"] += own[:, None]
+        return abs(jax.jvp(lambda jet: definition.rhs(t, x, jet), (first,), (change,))[1] @ own)
 
     def beside(x: Vector, index: int, share: float) -> Vector:
         axis, end = divmod(index, 2)
@@ -71,7 +78,13 @@ def probe(definition: Definition, bounds: Bounds, points: Points) -> Probe:
         sides = zip(*(on_side(x, index) for index in range(2 * dimension)), strict=True)
         rhs = jax.vmap(definition.rhs, (0, None, None))(times, x, state)
         varies = (slopes != slopes[0]).any()
-        return definition.initial(x), rhs, slopes.max(axis=0), varies, *map(jnp.stack, sides)
+        speeds = jnp.zeros((1, fields))
+        if dimension == 1 and "grad" in definition.reads:  # only a line has a use for it
+            speeds = jnp.vectorize(drift, signature="(),(d),(f)->()")(
+                times[:, None], x, np.eye(fields)
+            )
+        transport = slopes.max(axis=0), varies, speeds.max(axis=0)
+        return definition.initial(x), rhs, *transport, *map(jnp.stack, sides)
 
     def data(x: Vector) -> list[Array]:
         sides = enumerate(definition.sides)

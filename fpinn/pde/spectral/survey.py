@@ -19,6 +19,7 @@ _MISMATCH = 1e-4  # a smaller one may be the error of its finite difference
 _CORNER_MISMATCH = 1e-2
 _LEAST_HEIGHT = 1e-2  # of a step, as a share of u0; a kink's samples differ by less
 _MOST_ROUNDS = 12
+_MOST_PECLET = 15  # beyond it, the modes of diffusion are too poor a preconditioner
 _SIZE_AFTER_A_STEP = 14  # units at least; the data say nothing of the layers that it will leave
 
 
@@ -72,7 +73,7 @@ def survey(
     if like is not None and all(map(_has_edges_of, like.layout, layout)):
         plan = like._replace(settling=max(like.settling, plan.settling))
     backwards = bool((found.diffusivity < 0).any())
-    return Survey(plan, resolves_u0, _transport(definition, found), backwards)
+    return Survey(plan, resolves_u0, _transport(definition, found, high[0] - low[0]), backwards)
 
 
 def _cut_at(places: list[Vector], bounds: np.ndarray) -> Layout:
@@ -164,12 +165,19 @@ def _too_fine(definition: Definition) -> SolveError:
     )
 
 
-def _transport(definition: Definition, found: Probe) -> Transport:
+def _transport(definition: Definition, found: Probe, width: float) -> Transport:
     diffusivity = found.diffusivity.reshape(*found.diffusivity.shape[:2], -1)
+    if len(diffusivity) == 1 and "grad" in definition.reads:
+        # Peclet's number, over the length that diffusion covers in the span.
+        spreading, in_time = diffusivity[0].clip(0).mean(axis=1), definition.in_time
+        length = np.sqrt(spreading * np.ptp(in_time.t_span) ** in_time.order).clip(max=width)
+        speed = np.nan_to_num(found.drift, posinf=0).mean(axis=1)
+        outruns = (speed > 0) & (speed * length >= _MOST_PECLET * spreading)
+        if outruns.any() or not spreading.any():
+            return Transport.DRIFT
     if found.varies.any() or np.ptp(diffusivity, axis=-1).any():
         return Transport.UNEVEN_DIFFUSION
-    drifts = len(diffusivity) == 1 and "grad" in definition.reads and not diffusivity.any()
-    return Transport.DRIFT_ALONE if drifts else Transport.EVEN_DIFFUSION
+    return Transport.EVEN_DIFFUSION
 
 
 def _has_edges_of(elements: Elements, wanted: Elements) -> bool:
