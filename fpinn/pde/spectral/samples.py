@@ -31,7 +31,7 @@ class Probe(NamedTuple):
     rhs: Float[Array, "times fields *points"]  # at one state
     diffusivity: Float[Array, "dimension fields *points"]  # its largest over times and states
     varies: Bool[Array, " *points"]  # whether that changes with the time or the state
-    drift: Float[Array, "fields *points"]  # its largest speed over times, where u is still u0
+    drift: Float[Array, " fields *points"]  # its largest speed over times, where u is still u0
     boundary: Float[Array, "sides times fields *points"]  # across from each point
     mismatch: Float[Array, "sides fields *points"]  # of u0 there, in units of u
     may_hide: Flag  # whether a spike or a band may lie between the points
