@@ -20,6 +20,7 @@ from fpinn.shapes import Array, AtNodes, PerComponent, PerField, Weights
 Slopes = dict[str, Float[Array, "fields entries points *nodes"]]  # in each entry of the `Jets`
 # Growth is sought among the smoothest modes of each axis, and in a sample of the others.
 _SMOOTH_MODES, _SAMPLED_MODES = {1: 8, 2: 4}, 8
+_MOST_INVERTED = 2000  # values, whose inverses at all nodes take 0.8 GB
 
 
 @jax.tree_util.register_dataclass
@@ -65,9 +66,9 @@ class GridJacobian(Structured):
         return projected.reshape(len(images), -1)
 
     def preconditioner(self, weights: Weights) -> Callable[[AtNodes], AtNodes]:
-        if self.transport == Transport.DRIFT:
-            identity = jnp.eye(self.fields * math.prod(self.grid.shape))
-            return directly(weights, self._applied_to_each(identity).T)
+        size = self.fields * math.prod(self.grid.shape)
+        if self.transport == Transport.DRIFT and size <= _MOST_INVERTED:
+            return directly(weights, self._applied_to_each(jnp.eye(size)).T)
         decay = self._own("value").mean(axis=(1, 2, 3)).clip(max=0)
         return by_modes(weights, self.modes, self.diffusivity().clip(0), decay, self.transport)
 
