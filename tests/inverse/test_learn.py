@@ -101,6 +101,7 @@ def test_says_when_the_model_does_not_explain_the_data():
         fpinn.learn([(t, y + 0.05 * np.sin(12 * t)) for t, y in LOGISTIC])
         fpinn.learn(MONOD.measured(), order_range=(0.3, 0.6))
     messages = " ".join(str(warning.message) for warning in caught)
+    assert {warning.filename for warning in caught} == {__file__}
     assert "has a pattern" in messages and "beyond order_range" in messages
 
 

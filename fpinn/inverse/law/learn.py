@@ -25,7 +25,6 @@ _DRAWS = 400  # from the posterior, which give the band to about 4%
 _DRAWN_TIMES = 200
 
 
-@serial_blas()
 def learn(
     trajectories: Sequence[tuple[Any, ...]],
     *,
@@ -84,6 +83,7 @@ def learn(
     return replace(law, has_known=function is not None, known=function)
 
 
+@serial_blas()
 def _trained(first: Task, data: Trajectories, bounds: np.ndarray, seed: int) -> Law:
     """The learned part of the law, with what the data leave open."""
     centre, spread = first.order_centre, first.order_spread
