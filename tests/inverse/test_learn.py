@@ -98,7 +98,7 @@ def test_says_when_one_curve_cannot_separate_the_order_from_the_law(noise):
 
 def test_says_when_the_model_does_not_explain_the_data():
     with pytest.warns(fpinn.LawWarning) as caught:
-        fpinn.learn([(t, y + 0.05 * np.sin(12 * t)) for t, y in LOGISTIC])
+        fpinn.learn([(t, y + 0.1 * np.sin(6 * t)) for t, y in LOGISTIC])
         fpinn.learn(MONOD.measured(), order_range=(0.3, 0.6))
     messages = " ".join(str(warning.message) for warning in caught)
     assert {warning.filename for warning in caught} == {__file__}

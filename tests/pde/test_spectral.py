@@ -298,4 +298,4 @@ def test_a_square_that_empties_is_right_in_its_corners():
     modes = 4 / k * np.sin(x[:, None] * k)
     exact = np.sum(modes @ erfcx((k[:, None] ** 2 + k**2) * 0.001**0.5) * modes, axis=1)
     assert np.abs(solution(0.001, np.c_[x, x]) - exact).max() <= solution.error <= 1e-5
-    assert max(solution.points) <= 80 and solution.times(2)[0] == 0.001
+    assert solution.points == (70, 70) and solution.times(2)[0] == 0.001
