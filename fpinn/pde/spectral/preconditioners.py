@@ -41,7 +41,7 @@ def by_modes(
     lines = [by_axis[:, axis, None] * own.values for axis, own in enumerate(modes)]
     rates = lines[0] if len(lines) == 1 else lines[0][:, :, None] + lines[1][:, None]
     levels = shares = jnp.ones((1, 1, 1, 1))
-    if transport == Transport.UNEVEN_DIFFUSION:
+    if transport != Transport.EVEN_DIFFUSION:
         levels, shares = _blend(diffusivity.sum(axis=1))
     values, to_time, to_partner, from_time = jax.vmap(one_by_one(_diagonalised))(weights)
     slopes = levels * rates.reshape(fields, -1, 1) + decay[:, None, None]
